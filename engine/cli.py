@@ -1,0 +1,43 @@
+"""What every command line shares: its parser, `--set`, and how failures end the process."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from engine.core.errors import UserError
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}; see {self.prog} --help")
+
+
+def command_parser(name: str, description: str, example: str) -> Parser:
+    parser = Parser(
+        prog=f"candlebus {name}",
+        description=description,
+        epilog=f"example:\n  {example}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        dest="overrides",
+        metavar="KEY.PATH=VALUE",
+        help="override a config value, such as broker.taker_fee=0.001; may be repeated",
+    )
+    return parser
+
+
+def run_command(main: Callable[[list[str]], int | None], arguments: list[str] | None = None) -> NoReturn:
+    """Run `main` and exit. A user's mistake is one line and status 2; the user's own code keeps its traceback."""
+    try:
+        sys.exit(main(sys.argv[1:] if arguments is None else arguments))
+    except UserError as error:
+        print("error:", *str(error).splitlines(), file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        sys.exit(130)

@@ -1,0 +1,74 @@
+"""Finds and imports plug-ins: strategies, adapters, and the functions and networks that a config names."""
+
+import hashlib
+import importlib
+import sys
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from engine.core.errors import UserError, did_you_mean
+
+_PACKAGE = Path(__file__).resolve().parent
+# The wheel carries strategies/, adapters/ and configs/ inside the package; a checkout has them beside it.
+SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
+
+
+def find_plugin(name: str, folder: str, base: Path | None = None) -> Path:
+    """The file or package for `name`: a path ending in .py, or a name to look up in `folder`.
+
+    `base` is the config's directory. Names are sought beside it, then under the working directory, then among
+    the shipped plug-ins.
+    """
+    if name.endswith(".py"):
+        path = (base or Path()) / Path(name).expanduser()
+        if not path.is_file():
+            raise UserError(f"{path}: no such file")
+        return path.resolve()
+    beside = [base / folder, base.resolve().parent / folder] if base else []
+    folders = [*beside, Path(folder), SHIPPED / folder]
+    for directory in [base, *folders] if base else folders:
+        if (directory / f"{name}.py").is_file():
+            return (directory / f"{name}.py").resolve()
+        if (directory / name / "__init__.py").is_file():
+            return (directory / name).resolve()
+    known = sorted({path.stem for directory in folders for path in directory.glob("[!_]*.py")})
+    raise UserError(f"no {name!r} among the {folder}; known: {', '.join(known)}")
+
+
+def import_plugin(path: Path) -> ModuleType:
+    """Import one file under a private package, so its relative imports work and `sys.path` is left alone."""
+    package = "_candlebus_" + hashlib.sha256(bytes(path.parent)).hexdigest()[:12]
+    if package not in sys.modules:
+        spec = ModuleSpec(package, None, is_package=True)
+        spec.submodule_search_locations = [str(path.parent)]
+        sys.modules[package] = module_from_spec(spec)
+    if "." in path.stem:
+        raise UserError(f"{path}: Python cannot import a file with a dot in its name; rename it")
+    if f"{package}.{path.stem}" not in sys.modules:
+        importlib.invalidate_caches()  # the file may be newer than the import system's listing of its folder
+    return importlib.import_module(f"{package}.{path.stem}")
+
+
+def split_reference(reference: str) -> tuple[str, str | None]:
+    """Split "file:Name" into its parts, leaving a Windows drive letter alone."""
+    location, colon, attribute = reference.rpartition(":")
+    return (location, attribute) if colon and attribute.isidentifier() else (reference, None)
+
+
+def load_attribute(reference: str, base: Path | None = None) -> Any:
+    """The function or class that "path.py:name" or "plugin:name" refers to."""
+    location, attribute = split_reference(reference)
+    if attribute is None:
+        raise UserError(f"{reference!r} must name a file and what to take from it, such as 'mine.py:features'")
+    module = import_plugin(find_plugin(location, "strategies", base))
+    if not hasattr(module, attribute):
+        public = [name for name in vars(module) if not name.startswith("_")]
+        raise UserError(f"{location} has no {attribute!r}; {did_you_mean(attribute, public)}")
+    return getattr(module, attribute)
+
+
+def load_adapter(name: str, base: Path | None = None) -> ModuleType:
+    return import_plugin(find_plugin(name, "adapters", base))
