@@ -19,17 +19,18 @@ SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.
 def find_plugin(name: str, folder: str, base: Path | None = None) -> Path:
     """The file or package for `name`: a path ending in .py, or a name to look up in `folder`.
 
-    `base` is the config's directory. Names are sought beside it, then under the working directory, then among
-    the shipped plug-ins.
+    `base` is the config's directory. Names are sought beside it, then under the working directory, then in the
+    project that holds the config's folder, then among the shipped plug-ins.
     """
     if name.endswith(".py"):
         path = (base or Path()) / Path(name).expanduser()
         if not path.is_file():
             raise UserError(f"{path}: no such file")
         return path.resolve()
-    beside = [base / folder, base.resolve().parent / folder] if base else []
-    folders = [*beside, Path(folder), SHIPPED / folder]
-    for directory in [base, *folders] if base else folders:
+    own = [base / folder, Path(folder), base.resolve().parent / folder] if base else [Path(folder)]
+    folders = [*own, SHIPPED / folder]
+    # A strategy may lie right beside its config. A stray files.py there must not replace an adapter.
+    for directory in [base, *folders] if base and folder == "strategies" else folders:
         if (directory / f"{name}.py").is_file():
             return (directory / f"{name}.py").resolve()
         if (directory / name / "__init__.py").is_file():
