@@ -59,6 +59,11 @@ def split_reference(reference: str) -> tuple[str, str | None]:
     return (location, attribute) if colon and attribute.isidentifier() else (reference, None)
 
 
+def plugin_name(reference: str) -> str:
+    """The name a plug-in goes by unless it is given one: its file's stem."""
+    return Path(split_reference(reference)[0]).name.removesuffix(".py")
+
+
 def load_attribute(reference: str, base: Path | None = None) -> Any:
     """The function or class that "path.py:name" or "plugin:name" refers to."""
     location, attribute = split_reference(reference)
