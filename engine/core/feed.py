@@ -1,0 +1,68 @@
+"""What a live source of candles gives to paper trading. Times are UTC epoch milliseconds."""
+
+from collections.abc import Iterator
+from typing import Literal, Protocol
+
+import msgspec
+
+
+class Candle(msgspec.Struct, frozen=True, gc=False):
+    symbol: str
+    time_ms: int  # when it opened
+    open: float
+    high: float
+    low: float
+    close: float
+    volume: float
+
+
+class Moment(msgspec.Struct, frozen=True, gc=False):
+    """One complete timestamp: the candles of the symbols that have one (at least one), in the feed's order."""
+
+    time_ms: int
+    candles: tuple[Candle, ...]
+    late: bool = False  # it came by backfill, too late for anyone to have traded the bar after it
+
+
+class FeedStatus(msgspec.Struct, frozen=True):
+    state: Literal["live", "stale", "retrying"] = "live"
+    detail: str = ""
+
+
+class FeedStopped(Exception):
+    """The stop event was set before the feed had an answer."""
+
+
+class Feed(Protocol):
+    """An adapter's `open_feed(settings, stop)` makes one, where `stop` is a `threading.Event`.
+
+    Every wait ends promptly once `stop` is set: `stream` returns, and the other methods raise `FeedStopped`.
+    A fault that waiting cannot mend, such as an unknown symbol, raises `UserError`.
+    """
+
+    @property
+    def symbols(self) -> tuple[str, ...]: ...
+
+    @property
+    def timeframe(self) -> str: ...
+
+    @property
+    def status(self) -> FeedStatus: ...
+
+    def now_ms(self) -> int | None:
+        """The source's clock, if it is known. Never blocks."""
+
+    def broker_defaults(self) -> dict[str, object]:
+        """The `[broker]` keys that the market dictates, such as `tick` and `taker_fee`."""
+
+    def history(self, count: int) -> list[Moment]:
+        """Up to `count` of the latest complete timestamps, oldest first, for warming up."""
+
+    def stream(self, after_ms: int | None) -> Iterator[list[Moment]]:
+        """Each timestamp later than `after_ms`, exactly once and in order; with None, those that close from now on.
+
+        A batch holds the timestamps that became known together: one when live, many in a backfill. While there is
+        nothing new, an empty batch comes at least once a second, so that a display can refresh.
+        """
+
+    def close(self) -> None: ...
