@@ -10,6 +10,7 @@ from engine.core.errors import UserError
 from engine.core.timeframe import parse_timeframe
 
 _CREDENTIALS = {"apikey", "secret", "uid", "login", "password", "twofa", "privatekey", "walletaddress", "token"}
+_EXAMPLES = {"exchange": '"binance"', "symbols": '["BTC/USDT"]', "timeframe": '"1h"', "start": "2024-01-01"}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 
@@ -23,9 +24,9 @@ class ExchangeSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, 
     end: Any = None
     ccxt: dict[str, Any] = {}
     cache: str | None = None  # a folder; otherwise $CANDLEBUS_CACHE, or the user's cache folder
-    grace: float | None = None  # seconds after its close until a candle counts as final
-    patience: float | None = None  # seconds after a close that the other symbols wait for a silent one
-    retries: int = 8  # of one failing request, in a download or at start-up; a running feed never gives up
+    grace: float = 5.0  # seconds after its close until a candle is final even though no later one exists
+    patience: float = 10.0  # seconds after a close that the other symbols wait for a silent one
+    retries: int = 12  # of one failing request, in a download or at start-up; a running feed never gives up
 
     def __post_init__(self) -> None:
         for key in self.ccxt:
@@ -37,11 +38,16 @@ class ExchangeSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, 
             raise UserError(f"symbols {list(self.symbols)} names a symbol twice")
         for key in ("grace", "patience", "retries"):
             value = getattr(self, key)
-            if value is not None and not 0 <= value < float("inf"):
+            if not 0 <= value < float("inf"):
                 raise UserError(f"{key} must be zero or more, not {value}")
         start, end = self.start_ms, self.end_ms
         if start is not None and end is not None and start >= end:
             raise UserError(f"start {self.start} must come before end {self.end}")
+
+    def require(self, *keys: str) -> None:
+        for key in keys:
+            if not getattr(self, key):
+                raise UserError(f"exchange data needs data.{key}, such as {key} = {_EXAMPLES[key]}")
 
     @property
     def start_ms(self) -> int | None:

@@ -1,0 +1,93 @@
+"""Joins each symbol's candles into complete timestamps, and gives each out once and in order."""
+
+import time
+from collections.abc import Iterable
+
+import msgspec
+import structlog
+
+from engine.core.feed import Candle, Moment
+from engine.data.exchange_settings import ExchangeSettings
+
+from .grid import Grid, show_time
+
+log = structlog.get_logger()
+
+_WATCHED_CANDLES = 10  # how far back each poll looks for revisions and latecomers
+_SECOND_LOOK = 2.0  # seconds; a candle that is missing at first sight is asked for again, however overdue
+_LONG_BACKFILL = 200  # candles
+_LATE_AFTER_MS = 60_000
+
+
+class Assembler:
+    def __init__(self, settings: ExchangeSettings, grid: Grid, after_ms: int, started_ms: int) -> None:
+        self.committed_ms = after_ms
+        self.newest: dict[str, int] = {}  # the opening time of each symbol's latest candle
+        self._symbols = settings.symbols
+        self._grid = grid
+        self._after_ms = after_ms
+        self._started_ms = started_ms
+        self._grace_ms = settings.grace * 1000
+        self.patience_ms = max(settings.patience, settings.grace) * 1000
+        self._second_look = min(settings.patience, _SECOND_LOOK)
+        self._pending: dict[int, dict[str, Candle]] = {}
+        self._first_seen: dict[int, float] = {}
+        self._watched: dict[tuple[str, int], Candle] = {}
+
+    def since_ms(self, symbol: str) -> int:
+        """Where a symbol's next request starts: before all that is uncommitted, except in a long backfill."""
+        newest = self.newest.get(symbol, 0)
+        is_backfill = newest > self._grid.shift(self.committed_ms, _LONG_BACKFILL)
+        return self._grid.shift(newest if is_backfill else self.committed_ms, -_WATCHED_CANDLES)
+
+    def add(self, candles: Iterable[Candle]) -> None:
+        for candle in candles:
+            self.newest[candle.symbol] = max(candle.time_ms, self.newest.get(candle.symbol, 0))
+            if candle.time_ms > self.committed_ms:
+                self._pending.setdefault(candle.time_ms, {})[candle.symbol] = candle
+                self._first_seen.setdefault(candle.time_ms, time.monotonic())
+            else:
+                self._review(candle)
+
+    def release(self, now_ms: int) -> list[Moment]:
+        """The timestamps that are complete, or have waited long enough. Each symbol must just have been polled."""
+        moments = []
+        for time_ms in sorted(self._pending):
+            found = self._pending[time_ms]
+            follows_gap = time_ms >= self._grid.shift(self.committed_ms, 2)
+            is_new = time.monotonic() - self._first_seen[time_ms] < self._second_look
+            is_recent = now_ms < self._grid.close_of(time_ms) + self.patience_ms
+            if (follows_gap and is_new) or (len(found) < len(self._symbols) and (is_new or is_recent)):
+                break
+            candles = tuple(found[symbol] for symbol in self._symbols if symbol in found)
+            moments.append(Moment(time_ms, candles, self._is_late(time_ms, now_ms)))
+            del self._pending[time_ms], self._first_seen[time_ms]
+            if follows_gap:
+                log.warning("gap in the exchange's candles", after=show_time(self.committed_ms), to=show_time(time_ms))
+            self.committed_ms = time_ms
+        if moments:
+            self._watch(moments)
+        return moments
+
+    def _is_late(self, time_ms: int, now_ms: int) -> bool:
+        final_ms = self._grid.close_of(time_ms) + self._grace_ms
+        return final_ms < self._started_ms or now_ms >= final_ms + min(self._grid.length_ms, _LATE_AFTER_MS)
+
+    def _watch(self, moments: list[Moment]) -> None:
+        for moment in moments[-_WATCHED_CANDLES - 1 :]:
+            self._watched.update(((candle.symbol, candle.time_ms), candle) for candle in moment.candles)
+        oldest = self._grid.shift(self.committed_ms, -_WATCHED_CANDLES)
+        self._watched = {key: candle for key, candle in self._watched.items() if candle.time_ms >= oldest}
+
+    def _review(self, candle: Candle) -> None:
+        known = self._watched.get((candle.symbol, candle.time_ms))
+        self._watched[candle.symbol, candle.time_ms] = candle
+        facts = {"symbol": candle.symbol, "time": show_time(candle.time_ms), "ohlcv": _values(candle)}
+        if known is not None and known != candle:
+            log.warning("candle revised, not traded again", **facts, was=_values(known))
+        elif known is None and candle.time_ms > self._after_ms:
+            log.warning("late candle, not traded", **facts)
+
+
+def _values(candle: Candle) -> tuple[float, ...]:
+    return msgspec.structs.astuple(candle)[2:]

@@ -1,0 +1,55 @@
+"""`python -m engine.data download`: fetch an exchange's history into the cache."""
+
+from typing import Any
+
+import msgspec
+
+from engine.cli import command_parser
+from engine.core.schema import convert
+from engine.data.exchange_settings import ExchangeSettings
+from engine.overrides import apply_overrides
+from engine.plugins import load_adapter
+
+
+class _Settings(msgspec.Struct, forbid_unknown_fields=True):
+    data: ExchangeSettings
+
+
+def main(arguments: list[str]) -> None:
+    settings = _read_settings(arguments)
+    for symbol, bars in load_adapter("exchange").download(settings).items():
+        first, last = (f"{time:%Y-%m-%d %H:%M:%S}" for time in bars.index[[0, -1]])
+        print(
+            f"{symbol} {settings.timeframe}: {len(bars):,} candles from {first} to {last} UTC "
+            f"({bars.attrs['fetched']:,} new)"
+        )
+        print(f"  in {bars.attrs['file']}")
+        for note in bars.attrs["notes"]:
+            print(f"  note: {note}")
+
+
+def _read_settings(arguments: list[str]) -> ExchangeSettings:
+    parser = command_parser(
+        "data download",
+        "Fetch an exchange's candles into the cache. Only missing ones are fetched, and no API key is needed.",
+        "candlebus data download --exchange binance --symbol BTC/USDT --timeframe 1h --start 2020-01-01",
+    )
+    parser.add_argument("--exchange", required=True, metavar="ID", help="a ccxt id, such as binance or kraken")
+    parser.add_argument(
+        "--symbol",
+        required=True,
+        action="extend",
+        nargs="+",
+        dest="symbols",
+        metavar="SYMBOL",
+        help="one or more spot markets, such as BTC/USDT",
+    )
+    parser.add_argument("--timeframe", required=True, help="the length of a candle, such as 1m, 4h or 1d")
+    parser.add_argument("--start", required=True, metavar="DATE", help="the first opening time wanted, in UTC")
+    parser.add_argument("--end", metavar="DATE", help="stop before this time (default: the last finished candle)")
+    parser.add_argument("--cache", metavar="DIR", help="default: $CANDLEBUS_CACHE, or your cache folder")
+    options = vars(parser.parse_args(arguments))
+    overrides = options.pop("overrides")
+    table: dict[str, Any] = {"data": options}
+    apply_overrides(table, overrides)
+    return convert(table, _Settings).data

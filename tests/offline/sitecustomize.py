@@ -1,0 +1,5 @@
+"""Python imports this at start-up in every subprocess of a test."""
+
+import network_guard
+
+network_guard.install()
