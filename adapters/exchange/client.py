@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from difflib import get_close_matches
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import ccxt
 
@@ -47,7 +47,8 @@ class Client:
         settings.require("exchange", "symbols", "timeframe")
         self.settings = settings
         self.connection = Connection(str(settings.exchange), settings.ccxt)
-        self.grid = Grid(str(settings.timeframe))
+        self._timeframe = str(settings.timeframe)
+        self.grid = Grid(self._timeframe)
         self._api = self.connection.api
         self._warn = warn
         self._expect_outages = expect_outages
@@ -83,7 +84,7 @@ class Client:
 
     def back_off(self, failures: int, fault: Unavailable) -> None:
         seconds = max(backoff(failures), self.connection.quiet_for)
-        self._warn("retrying", reason=str(fault), seconds=round(seconds, 1))
+        self._warn("retrying", seconds=round(seconds, 1), reason=str(fault))
         self.connection.wait(seconds)
 
     def rules(self) -> dict[str, Rules]:
@@ -104,7 +105,7 @@ class Client:
     def now_ms(self) -> int:
         """The exchange's clock: its time endpoint, or else the date on a reply, or else ours."""
         if not self._api.has.get("fetchTime"):
-            self._ask_candles(self.settings.symbols[0], None, 1)
+            self.connection.candles(self.settings.symbols[0], self._timeframe, None, 1)
             return self.connection.reply_time_ms or int(time.time() * 1000)
         now = self.connection.attempt(self._api.fetch_time)
         if not isinstance(now, int | float) or now <= 0:
@@ -116,7 +117,7 @@ class Client:
 
         def ask(cursor: int) -> Reply | None:
             def once() -> Reply | None:
-                rows = self._ask_candles(symbol, max(cursor, 0), self._page_size)
+                rows = self.connection.candles(symbol, self._timeframe, max(cursor, 0), self._page_size)
                 return self._sieve.sift(symbol, [row for row in rows if row[0] >= cursor], now_ms)
 
             return self.retrying(once) if retry else once()
@@ -133,7 +134,7 @@ class Client:
                 return
             rows = [row for row in reply.rows if row[0] < until_ms]
             next_open = self.grid.close_of(reply.last_finished_ms)
-            if next_open >= until_ms or self.grid.close_of(next_open) > now_ms or reply.reached_the_present:
+            if next_open >= until_ms or self.grid.close_of(next_open) > now_ms:
                 yield Page(rows, until_ms if settled else min(next_open, until_ms))
                 return
             cursor = reply.last_finished_ms + 1  # not `next_open`: some old candles are off the grid
@@ -157,7 +158,3 @@ class Client:
             if earlier := ask(cursor):
                 return earlier
         return reply
-
-    def _ask_candles(self, symbol: str, since_ms: int | None, limit: int) -> list[list[Any]]:
-        timeframe = self.settings.timeframe
-        return self.connection.attempt(partial(self._api.fetch_ohlcv, symbol, timeframe, since_ms, limit))

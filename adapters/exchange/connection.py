@@ -38,6 +38,7 @@ class Connection:
         self.reply_time_ms: int | None = None  # the Date header of the last reply
         self._status: int | None = None
         self._quiet_until = 0.0
+        self._has_unread_rows = False
         self._hosts = {urlsplit(self.api.implode_hostname(url)).netloc for url in _overridden_urls(config)}
         if self._hosts:
             self.api.session.max_redirects = 0
@@ -62,6 +63,12 @@ class Connection:
             raise
         except Exception as error:  # ccxt's parsers raise anything at all on a reply of the wrong shape
             raise self._sorted(error) from None
+
+    def candles(self, symbol: str, timeframe: str, since_ms: int | None, limit: int) -> list[list[Any]]:
+        rows: list[list[Any]] = self.attempt(lambda: self.api.fetch_ohlcv(symbol, timeframe, since_ms, limit))
+        if self._has_unread_rows and not rows:
+            raise Unavailable("a list of something other than candles")
+        return rows
 
     def _sorted(self, error: Exception) -> Exception:
         failed = self._status is not None and self._status >= 400
@@ -91,6 +98,7 @@ class Connection:
         # ccxt passes an empty body, HTML or broken JSON on to parsers that read it as "no candles".
         if not isinstance(reply, list | dict) or reply == {}:
             raise Unavailable(f"a reply that holds no data: {_one_line(str(reply))!r}")
+        self._has_unread_rows = isinstance(reply, list) and bool(reply)
         return reply
 
     def _on_reply(self, status: int, reason: str, url: str, method: str, headers: Mapping[str, str], *rest: Any) -> Any:
@@ -111,6 +119,7 @@ class Connection:
         return None if until_ms is None else (until_ms - (self.reply_time_ms or time.time() * 1000)) / 1000
 
     def _parse_timed_row(self, *raw: Any, **named: Any) -> Any:
+        self._has_unread_rows = False
         row = self._parse_row(*raw, **named)
         if not row[0]:  # ccxt would drop it without a word, and it would pass for a gap
             raise Unavailable(f"a candle with no time: {_one_line(str(raw[0]))}")
@@ -126,6 +135,9 @@ def _build(name: str, config: dict[str, Any]) -> Any:
     # ccxt accepts any key, and a misspelt `urls` would send requests meant for a test server to the real exchange.
     _check_keys("data.ccxt", config, [*dir(plain), "sandbox", "testnet"])
     _check_keys("data.ccxt.urls", config.get("urls", {}), list(plain.urls))
+    for key, least in (("timeout", 1), ("rateLimit", 0)):
+        if key in config and not (isinstance(config[key], int | float) and least <= config[key] < 1e9):
+            raise UserError(f"data.ccxt.{key} must be milliseconds, {least} or more, not {config[key]!r}")
     try:
         return type(plain)(plain.deep_extend({"options": _spot_only(plain.options)}, config))
     except (ccxt.BaseError, TypeError, AttributeError) as error:

@@ -17,7 +17,6 @@ _RANGE_TOLERANCE = 0.001  # as for files
 class Reply(NamedTuple):
     rows: list[Row]
     last_finished_ms: int | None  # counting a candle that was dropped
-    reached_the_present: bool  # an unfinished candle follows
 
 
 class Sieve:
@@ -43,7 +42,7 @@ class Sieve:
                 by_time[row[0]] = row
         self._doubt(symbol, impossible)
         last_finished = max((row[0] for row in finished), default=None)
-        return Reply(sorted(by_time.values()), last_finished, len(finished) < len(raw))
+        return Reply(sorted(by_time.values()), last_finished)
 
     def _is_finished(self, open_ms: int, newest_ms: int, now_ms: int) -> bool:
         # No row says whether it is finished, and an exchange may go on adding trades just after the close.

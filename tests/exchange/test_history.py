@@ -79,6 +79,11 @@ def test_a_candle_is_not_stored_until_it_is_final(adapter, serve):
     same(history(adapter, exchange), exchange.bars[BTC].iloc[:100])
 
 
+def test_a_full_page_that_ends_with_the_last_closed_candle(adapter, serve):
+    exchange = serve(closed=1000)
+    same(history(adapter, exchange), exchange.bars[BTC].iloc[:1000])
+
+
 def test_a_month_is_unfinished_on_its_31st_day(adapter, serve):
     exchange = serve(timeframe="1M", count=6, closed=2)
     exchange.clock.advance(30.5 * 86400)
@@ -177,6 +182,7 @@ def test_faults_that_end_a_download(adapter, serve, fault, message, requests):
         ({"timeframe": "7m"}, "binance has no '7m' candles; it has 1s, 1m"),
         ({"start": None}, "needs data.start"),
         ({"start": "2031-01-01"}, "no finished BTC/USDT 1m candles from 2031-01-01 on"),
+        ({"ccxt": {"timeout": "10s"}}, "data.ccxt.timeout must be milliseconds"),
         ({"ccxt": {"timeuot": 1}}, "unknown key 'data.ccxt.timeuot'; did you mean 'timeout'"),
     ],
 )
