@@ -1,14 +1,99 @@
 """Reads bar files."""
 
+import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pandas as pd
 
+from engine.core.errors import UserError
+from engine.core.timeframe import format_timeframe, parse_timeframe
+from engine.data.assemble import assemble, without_empty
+from engine.data.checks import Findings
+from engine.data.day_order import AmbiguousDatesError
+from engine.data.options import read_options
+from engine.data.pieces import Piece, Reading
+from engine.data.settings import DataSettings
+from engine.data.symbols import same_symbol, select, symbols_of_files
+from engine.data.times import bar_length
+from engine.plugins import load_adapter
 
-def load_bars(path: str | Path, **options: Any) -> Any:
-    table = pd.read_csv(path, float_precision="round_trip").rename(columns=str.lower)
-    bars = table[["open", "high", "low", "close", "volume"]].astype("float64")
-    bars.index = pd.DatetimeIndex(pd.to_datetime(table.iloc[:, 0], utc=True), name="time")
-    bars.attrs.update(symbol=Path(path).name.split(".")[0], notes=[])
-    return bars
+
+class Loaded(msgspec.Struct):
+    frames: dict[str, pd.DataFrame] = {}
+    findings: dict[str, Findings] = {}
+    facts: dict[str, dict[str, str]] = {}  # how each file was read
+
+
+def load_bars(path: str | os.PathLike[str], **options: Any) -> Any:
+    """The bars in a file or a glob: a DataFrame, or a dict of them by symbol if it holds several.
+
+    Each has a UTC index named "time" and the columns open, high, low, close and volume. `attrs["notes"]` says what
+    was dropped, mended or assumed. The options are `columns`, `dayfirst`, `timezone`, `decimal`, `stamp`, `adjust`,
+    `on_bad_rows`, `symbol` or `symbols`, `timeframe`, `start` and `end`; docs/data.md describes them.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise UserError(
+            f"load_bars takes a path or a glob, not a {type(path).__name__}; run takes a DataFrame as it is"
+        )
+    frames = load_files(Path(path), read_options(options)).frames
+    return frames if len(frames) > 1 else next(iter(frames.values()))
+
+
+def load_files(path: Path, settings: DataSettings, one_symbol: str | None = None) -> Loaded:
+    """With `one_symbol`, the files hold that symbol whatever they are called."""
+    loaded, name = Loaded(), str(path)
+    files = load_adapter("files")
+    paths = files.find_files(path)
+    found: dict[tuple[str, str], Piece | None] = {}  # by file and stated symbol
+    for reading in _readings((table for path in paths for table in files.read_tables(path)), settings):
+        loaded.facts[reading.table.name] = reading.facts()
+        symbols = list(reading.symbols())
+        wanted = [one_symbol] if one_symbol else settings.symbols
+        for symbol, fields, rows in symbols:
+            # Faults in a symbol that nobody asked for do not matter.
+            skip = len(symbols) > 1 and wanted and not any(same_symbol(symbol, other) for other in wanted)
+            found[reading.table.name, symbol] = None if skip else reading.piece(fields, rows)
+    by_file = symbols_of_files(list(loaded.facts))
+    pieces: dict[str, list[Piece]] = {}
+    for (file, symbol), piece in found.items():
+        pieces.setdefault(symbol or one_symbol or by_file[file], []).extend([piece] if piece else [])
+    stated = {symbol for _, symbol in found if symbol and not (one_symbol and len(pieces) == 1)}
+    for symbol, label in select(pieces, [one_symbol] if one_symbol else settings.symbols, name, stated).items():
+        loaded.frames[label], _, loaded.findings[label] = assemble(label, pieces[symbol])
+    loaded.frames = without_empty(loaded.frames, name, settings)
+    for frame in loaded.frames.values():
+        _compare_timeframe(frame, name, settings)
+    return loaded
+
+
+def _readings(tables: Iterator[Any], settings: DataSettings) -> Iterator[Reading]:
+    """A file too short to show whether the day comes first follows the other files of its glob."""
+    unsettled, orders = [], set()
+    for table in tables:
+        try:
+            reading = Reading(table, settings)
+        except AmbiguousDatesError:
+            unsettled.append(table)
+        else:
+            orders |= {reading.stamps.dayfirst} - {None}
+            yield reading
+    if len(orders) == 1:
+        settings = msgspec.structs.replace(settings, dayfirst=orders.pop())
+    for table in unsettled:
+        yield Reading(table, settings)
+
+
+def _compare_timeframe(frame: pd.DataFrame, name: str, settings: DataSettings) -> None:
+    if settings.timeframe is None:
+        return
+    length, asked = bar_length(frame.index.values.view("int64")) * 1000, parse_timeframe(settings.timeframe)
+    if length in (0, asked):
+        return
+    differs = f"bars are {format_timeframe(length)} apart, but timeframe is {settings.timeframe!r}"
+    # With an exchange, the timeframe is that of its candles. Longer steps may be only gaps.
+    if length < asked and not settings.exchange:
+        raise UserError(f"{name}: the {differs}; files are not resampled, so remove timeframe or resample them first")
+    frame.attrs["notes"].append(f"The file's {differs}.")

@@ -1,0 +1,114 @@
+"""Reads prices and volumes exactly, through decimal commas, thousands marks, currency signs and K/M/B."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from engine.core.errors import UserError
+from engine.data.table import SAMPLED_ROWS, Column, Floats, Table, as_text, is_missing, is_text
+
+# A blank cell becomes NaN and an unreadable one this, so that the checks can tell them apart.
+UNREADABLE = np.inf
+
+_CURRENCY = r"[A-Z]{0,2}\p{Sc}|USDT?|EUR|GBP|JPY|CHF|CAD|AUD|INR|CNY|Rs\.?|kr\.?|zł"
+_MULTIPLES = {"k": "e3", "m": "e6", "b": "e9", "t": "e12"}
+_OTHER_MARK = {".": ",", ",": "."}
+
+
+def parse_numbers(column: Column, decimal: str, multiples: bool = False) -> Floats:
+    if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+        return _to_numpy(column.cast(pa.float64(), safe=False))
+    if not is_text(column):
+        column, decimal = as_text(column), "."
+    # Each step costs more than the one before, and most files need only the first.
+    if (values := _parse_bare(column, decimal)) is not None:
+        return values
+    text = as_text(column)
+    text = pc.if_else(is_missing(text), None, text)
+    if (values := _parse_bare(text, decimal)) is not None:
+        return values
+    return _parse_decorated(text, decimal, multiples)
+
+
+def sample_numbers(table: Table, column: int) -> Floats:
+    """The first values of a column, for telling what it holds before the decimal mark is settled."""
+    head = table.columns[column][:SAMPLED_ROWS]
+    decimal = "," if is_text(head) and _proofs([head], ",") > _proofs([head], ".") else "."
+    values = parse_numbers(head, decimal, multiples=True)
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def find_decimal(table: Table, used: list[int]) -> str:
+    """The decimal mark, decided once for the whole table."""
+    texts = {index: table.columns[index] for index in used if is_text(table.columns[index])}
+    heads = [column[: 10 * SAMPLED_ROWS] for column in texts.values()]
+    if any(_proves_point(head) for head in heads):
+        return "."
+    others = [column for index, column in enumerate(table.columns) if index not in used and is_text(column)]
+    percentages = [column.filter(pc.ends_with(column, "%")) for column in (other[:SAMPLED_ROWS] for other in others)]
+    for columns in (heads + percentages, list(texts.values())):
+        points, commas = _proofs(columns, "."), _proofs(columns, ",")
+        # One mistyped cell must not turn every 1.234 of the file into 1234.
+        if commas > points and (commas > 1 or not any(_count(column, r"\.") for column in columns)):
+            return ","
+        if points:
+            return "."
+    for index, column in texts.items():
+        if (row := pc.index(pc.match_substring_regex(column, r"\d,\d"), True).as_py()) >= 0:
+            raise UserError(
+                f"{table.place(row)}: the comma in {column[row].as_py()!r} ({table.label(index)}) could mark thousands "
+                'or decimals; set decimal = "." if it marks thousands, or decimal = "," if it marks decimals'
+            )
+    return "."
+
+
+def _proves_point(column: Column) -> bool:
+    """A quick answer for the usual file, whose first price is like 12.5."""
+    whole, _, fraction = (column[0].as_py() or "").partition(".")
+    return whole.isdecimal() and fraction.isdecimal() and len(fraction) != 3 and _parse_bare(column, ".") is not None
+
+
+def _proofs(columns: list[Column], mark: str) -> int:
+    """How many cells make sense only if `mark` is the decimal one: 1.5, 0.123, 1234.567 or 1,234,567."""
+    point, group = f"[{mark}]", f"[{_OTHER_MARK[mark]}]"
+    as_decimal = rf"({point}(\d\d?|\d{{4,}})|(^\D*0|\d{{4}}|\d\D\d{{3}}){point}\d+)([^\d.,]|$)"
+    pattern = rf"{as_decimal}|\d{group}\d{{2,3}}{group}\d{{3}}(\D|$)"
+    marked_once = [column.filter(pc.less(pc.count_substring(column, mark), 2)) for column in columns]
+    return sum(_count(column, pattern) for column in marked_once)
+
+
+def _count(column: Column, pattern: str) -> int:
+    return int(pc.sum(pc.match_substring_regex(column, pattern)).as_py() or 0)
+
+
+def _parse_bare(text: Column, decimal: str) -> Floats | None:
+    if decimal == ",":
+        if pc.any(pc.match_substring(text, ".")).as_py():
+            return None
+        text = pc.replace_substring(text, ",", ".")
+    try:
+        text[:SAMPLED_ROWS].cast(pa.float64())  # a cast that fails on every row is slow to say so
+        return _to_numpy(text.cast(pa.float64()))
+    except pa.ArrowInvalid:
+        return None
+
+
+def _parse_decorated(text: Column, decimal: str, multiples: bool) -> Floats:
+    if not pc.all(pc.string_is_ascii(text)).as_py():
+        # Full-width digits and no-break spaces become plain ones.
+        text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "−", "-")
+    text = pc.replace_substring_regex(text, rf"^(-?)(?:{_CURRENCY}) *| *(?:{_CURRENCY})$", r"\1")
+    group = f"[{_OTHER_MARK[decimal]} '’]"
+    whole = rf"\d+|[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}}"  # pairs of digits are India's lakhs
+    ending = r"[eE][+-]?\d+" + ("| ?[KMBTkmbt]" if multiples else "")
+    readable = pc.match_substring_regex(text, rf"^[+-]?(({whole})([{decimal}]\d*)?|[{decimal}]\d+)({ending})?$")
+    text = pc.replace_substring(pc.replace_substring_regex(text, group, ""), ",", ".")
+    if multiples:
+        text = pc.ascii_lower(text)
+        for letter, exponent in _MULTIPLES.items():
+            text = pc.replace_substring(text, letter, exponent)  # multiplying would round twice
+    return _to_numpy(pc.if_else(readable, text, str(UNREADABLE)).cast(pa.float64()))
+
+
+def _to_numpy(column: Column) -> Floats:
+    return np.asarray(column.to_numpy(), dtype=np.float64)

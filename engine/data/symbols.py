@@ -1,0 +1,77 @@
+"""Which symbol a file holds when it does not say, and which symbols were asked for."""
+
+import re
+from collections.abc import Collection, Sequence
+from os.path import commonprefix
+from pathlib import PurePath
+
+from engine.core.errors import UserError, did_you_mean
+
+_EXTENSIONS = r"(?i)(\.(csv|tsv|txt|dat|jsonl?|ndjson|parquet|pq|feather|arrow|gz|zip|bz2|xz|zst))+$"
+_MONTHS = (
+    "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|(nov|dec)(ember)?"
+)
+_PERIOD = (
+    r"(?i)(?<!\d)(19|20)\d\d((0[1-9]|1[0-2])([0-3]\d)?|[mqh]\d\d?)?(?![\d])"
+    rf"|(?<![a-z\d])((part|chunk|page|month|week|[qh])?[-_=]?\d\d?|(part|chunk|page)[-_]?\d+|{_MONTHS})(?![a-z\d])"
+)
+
+
+def stem(name: str) -> str:
+    return re.sub(_EXTENSIONS, "", PurePath(name).name)
+
+
+def symbols_of_files(names: Sequence[str]) -> dict[str, str]:
+    """The symbol of each file. Names that differ only in a date or a part number hold the same one."""
+    if len(names) == 1:
+        return {names[0]: stem(names[0])}
+    paths = {name: [*PurePath(name).parts[:-1], stem(name)] for name in names}
+    shared = len(commonprefix([parts[:-1] for parts in paths.values()]))
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for name, parts in paths.items():
+        undated = (re.sub(r"[-_ .()]{2,}", "-", re.sub(_PERIOD, "", part)).strip("-_ .()") for part in parts[shared:])
+        groups.setdefault(tuple(filter(None, undated)), []).append(name)
+    folder = paths[names[0]][shared - 1] if shared else "asset"
+    labels = {
+        key: _label(key, list(groups)) or (stem(own[0]) if len(own) == 1 else folder) for key, own in groups.items()
+    }
+    return {name: labels[key] for key, own in groups.items() for name in own}
+
+
+def _label(key: tuple[str, ...], keys: list[tuple[str, ...]]) -> str:
+    """The shortest part of the path that no other symbol has: the file's name, or else a folder's."""
+    for part in reversed(key):
+        if sum(part in other for other in keys) == 1:
+            return part
+    return "/".join(key)
+
+
+def select(found: Collection[str], wanted: Sequence[str], name: str, stated: Collection[str]) -> dict[str, str]:
+    """The found symbols to keep, each with the name to give it. Those not `stated` are only names of files."""
+    if not wanted:
+        return {symbol: symbol for symbol in found}
+    if len(found) == len(wanted) == 1 and not stated:
+        return dict(zip(found, wanted, strict=True))
+    chosen = {}
+    for symbol in wanted:
+        matches = (
+            [other for other in found if other == symbol]
+            or [other for other in found if same_symbol(other, symbol)]
+            or [other for other in found if other not in stated and _names(other, symbol)]
+        )
+        if len(matches) != 1:
+            raise UserError(
+                f"{name} has {'several like' if matches else 'no'} {symbol!r}; {did_you_mean(symbol, found)}"
+            )
+        chosen[matches[0]] = symbol
+    return chosen
+
+
+def same_symbol(one: str, other: str) -> bool:
+    """BTC/USDT is btcusdt."""
+    return re.sub(r"[\W_]", "", one).casefold() == re.sub(r"[\W_]", "", other).casefold()
+
+
+def _names(file: str, symbol: str) -> bool:
+    pattern = r"[\W_]?".join(map(re.escape, re.split(r"[\W_]+", symbol)))
+    return re.search(rf"(?<![^\W_]){pattern}(?![^\W_])", file, re.IGNORECASE) is not None

@@ -1,0 +1,44 @@
+"""Real vendors' files against the values labelled for them."""
+
+import json
+
+import pandas as pd
+import pytest
+
+from engine.core.errors import UserError
+from engine.data.load import load_bars
+
+SPANISH = {"close": "Último", "open": "Apertura", "high": "Máximo", "low": "Mínimo"}
+NEED_AN_OPTION = {"investing_es_ibex.csv": {"columns": SPANISH}, "excel_us_ochl_spx_1m.csv": {"dayfirst": False}}
+
+
+def assert_matches(bars, expected, name):
+    assert len(bars) == expected["bars"], name
+    daily = (bars.index[1:] - bars.index[:-1]).min() >= pd.Timedelta(hours=23)
+    for row, bar in ((0, expected["earliest"]), (-1, expected["latest"])):
+        assert bars.index[row] == pd.to_datetime(bar["time"][:10] if daily else bar["time"], utc=True), name
+        prices = [bar[field] or bar["close"] for field in ("open", "high", "low", "close")]
+        assert bars.iloc[row].tolist() == [*prices, bar["volume"] or 0], name
+
+
+def test_every_vendor_file_gives_its_values(shared_data):
+    folder = shared_data / "formats"
+    files = json.loads((folder / "expected.json").read_text(encoding="utf-8"))["files"]
+    for name, expected in files.items():
+        options = NEED_AN_OPTION.get(name, {})
+        for option in options:
+            with pytest.raises(UserError, match=option):
+                load_bars(folder / name)
+        bars = load_bars(folder / name, adjust=False, **options)
+        if "symbols" in expected:
+            assert list(bars) == list(expected["symbols"])
+            for symbol, own in expected["symbols"].items():
+                assert_matches(bars[symbol], own, name)
+        else:
+            assert_matches(bars, expected, name)
+
+
+def test_a_glob_of_stocks_is_one_frame_each(shared_data):
+    frames = load_bars(shared_data / "market/stocks/*.csv.gz")
+    assert len(frames) == 10
+    assert frames["AAPL"].index[0] == pd.Timestamp("2005-01-03", tz="UTC")
