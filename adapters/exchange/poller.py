@@ -103,10 +103,9 @@ class Poller:
         return now
 
     def _due_ms(self, assembler: Assembler) -> int:
-        """The close of the first candle not yet given out. Only a candle shows where the grid lies."""
-        if not assembler.newest:
-            return 0
-        return self._grid.shift(min(max(assembler.newest.values()), assembler.committed_ms), 2)
+        """When the next poll is worth making: at once if a timestamp is waiting, or no candle has shown the grid."""
+        newest = max(assembler.newest.values(), default=None)
+        return 0 if newest is None or newest > assembler.committed_ms else self._grid.shift(newest, 2)
 
     def _poll(self, assembler: Assembler, now: int) -> None:
         """Bring every symbol up to `now`. Raises `Unavailable` unless those that fail are past waiting for."""

@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from engine.data.checks import WIDEN_LIMIT
+
 from .connection import Unavailable
 from .grid import Grid, show_time
 
 Row = tuple[int, float, float, float, float, float]  # when it opened, then open, high, low, close and volume
 
 _SIGHTINGS_UNTIL_DROPPED = 8  # by then an impossible candle is the exchange's record, and not a garbled reply
-_RANGE_TOLERANCE = 0.001  # as for files
 
 
 class Reply(NamedTuple):
@@ -68,6 +69,6 @@ def _sound(values: list[Any]) -> Row | None:
     top, bottom = max(open_, high, close), min(open_, low, close)
     if not (math.isfinite(open_ + high + low + close + volume) and bottom > 0 and low <= high and volume >= 0):
         return None
-    if top > high * (1 + _RANGE_TOLERANCE) or bottom < low * (1 - _RANGE_TOLERANCE):
+    if top > high * (1 + WIDEN_LIMIT) or bottom < low * (1 - WIDEN_LIMIT):
         return None
     return int(values[0]), open_, top, bottom, close, volume

@@ -110,10 +110,14 @@ def test_history_reaches_past_a_gap_and_leaves_an_incomplete_timestamp_to_the_st
 
 
 def test_with_no_cursor_the_stream_starts_at_the_next_close(listen, serve):
-    exchange = serve()
+    exchange = serve(symbols=[BTC, ETH])
+    exchange.clock.advance(30)
+    exchange.hide(ETH, 100)
     listener = listen(exchange, after=None)
     listener.until_asked("time")
     exchange.close_candles()
+    listener.until_asked("time")
+    exchange.reveal(ETH)
     listener.until_row(100)
     assert served(listener.moments) == expected(exchange, [100])
 

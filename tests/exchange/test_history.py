@@ -132,7 +132,7 @@ def test_a_client_can_be_made_for_every_spot_exchange_with_candles(adapter):
 def test_retry_after_is_obeyed(adapter, serve, as_date):
     exchange = serve()
     exchange.fail(rate_limit(formatdate(exchange.clock.now_ms() / 1000 + 1, usegmt=True) if as_date else 1))
-    history(adapter, exchange)
+    history(adapter, exchange, ccxt={"rateLimit": 0})
     refused, retried = exchange.asked()
     assert retried.at >= refused.at + 1
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.offline.network_guard import NetworkBlocked, check
+from tests.offline.network_guard import check
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "127.8.9.1", "::1", "::ffff:127.0.0.1", "localhost", b"localhost", None])
@@ -27,7 +27,7 @@ def test_loopback_passes(host, network_attempts):
     ],
 )
 def test_other_addresses_are_stopped_and_recorded(event, arguments, network_attempts):
-    with pytest.raises(NetworkBlocked):
+    with pytest.raises(RuntimeError, match="loopback only"):
         sys.audit(event, *arguments)
     assert len(network_attempts.read_text().splitlines()) == 1
     network_attempts.unlink()
