@@ -41,7 +41,7 @@ def _read_table(name: str, data: bytes) -> Table:
         if data.startswith(magic):
             raise UserError(f"{name} is {kind}; save the bars as CSV or Parquet")
     if not data.isascii() or b"\0" in data[:4]:  # the parsers take UTF-8, which ASCII already is
-        data = decode(data, name).encode()
+        data = decode(data).encode()
     start = data[:200].lstrip()
     if not start and not data.strip():
         raise UserError(f"{name} is empty")

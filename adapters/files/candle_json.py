@@ -17,6 +17,8 @@ def read_json(name: str, data: bytes) -> Table:
     document = _parse(name, data.decode())
     tables = list(_tables(name, document, _DEEPEST))
     if len(tables) > 1:
+        tables = [table for table in tables if not table.names or "close" in (role_of(key)[0] for key in table.names)]
+    if len(tables) > 1:
         raise UserError(f"{name}: it holds {len(tables)} lists that could be candles; save each to its own file")
     if not tables:
         raise UserError(f"{name}: there are no candles in it; it starts {data[:120].decode(errors='replace')!r}")

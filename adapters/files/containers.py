@@ -1,6 +1,8 @@
 """Unpacks gzip, zip, bzip2 and xz, within the size limit."""
 
-import importlib
+import bz2
+import gzip
+import lzma
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -16,7 +18,7 @@ MAX_BYTES = 2 * 2**30  # about 30 million bars
 MAX_SWELLING = 200
 ALWAYS_ALLOWED = 128 * 2**20
 
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "lzma"}
+_COMPRESSIONS = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}
 _CHUNK = 2**22
 
 
@@ -36,19 +38,13 @@ def unpack(path: Path) -> Iterator[tuple[str, bytes, str]]:
             if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
                 yield from _unzip(path, file, size)
             elif compression:
-                with importlib.import_module(compression).open(file) as stream:
-                    yield str(path), _read_within_limit(stream, path, size), f", packed with {compression}"
+                with compression.open(file) as stream:
+                    yield str(path), _read_within_limit(stream, path, file), f", packed with {compression.__name__}"
             else:
-                yield str(path), file.read() if size else _read_within_limit(file, path, MAX_BYTES), ""
-    except (OSError, EOFError, zlib.error, zipfile.BadZipFile, RuntimeError, _lzma_error()) as error:
+                yield str(path), file.read(), ""
+    except (OSError, EOFError, zlib.error, zipfile.BadZipFile, RuntimeError, lzma.LZMAError) as error:
         problem = getattr(error, "strerror", None) or f"it cannot be unpacked ({error}); download it again"
         raise UserError(f"{path}: {problem}") from None
-
-
-def _lzma_error() -> type[Exception]:
-    from lzma import LZMAError
-
-    return LZMAError
 
 
 def _unzip(path: Path, file: IO[bytes], size: int) -> Iterator[tuple[str, bytes, str]]:
@@ -63,17 +59,17 @@ def _unzip(path: Path, file: IO[bytes], size: int) -> Iterator[tuple[str, bytes,
             with archive.open(name) as member:
                 yield (
                     str(path / name) if len(names) > 1 else str(path),
-                    _read_within_limit(member, path, size),
+                    member.read(archive.getinfo(name).file_size),
                     ", zipped",
                 )
 
 
-def _read_within_limit(stream: IO[bytes], path: Path, packed: int) -> bytes:
+def _read_within_limit(stream: IO[bytes], path: Path, packed: IO[bytes]) -> bytes:
     chunks, size = [], 0
     while chunk := stream.read(_CHUNK):
         chunks.append(chunk)
         size += len(chunk)
-        _check_size(size, path, packed)
+        _check_size(size, path, packed.tell())
     return b"".join(chunks)
 
 

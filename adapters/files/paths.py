@@ -12,8 +12,10 @@ def find_files(path: Path) -> list[Path]:
     try:
         # The part that exists is taken literally, since real folders have brackets in their names.
         root = next((parent for parent in (path, *path.parents) if parent.exists()), Path())
-        if root == path and not path.is_dir():
+        if root == path and path.is_file():
             return [path]
+        if root == path and not path.is_dir():
+            raise ValueError("it is not a regular file; save the bars to one")
         pattern = "*" if root == path else str(path.relative_to(root))
         matches = {str(match): match for match in root.glob(pattern) if match.is_file()}
     except (OSError, ValueError) as error:

@@ -16,6 +16,7 @@ from engine.data.oddities import describe_gaps, describe_suspects
 from engine.data.options import read_options
 from engine.data.table import show_time
 from engine.data.times import bar_length
+from engine.data.zones import microseconds
 from engine.overrides import apply_overrides
 
 
@@ -50,7 +51,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _describe(frame: pd.DataFrame, findings: Findings) -> Iterator[tuple[str, list[str]]]:
-    times = frame.index.values.view("int64")
+    times = microseconds(frame.index)
     length = bar_length(times)
     yield "bars", [f"{len(frame):,}"]
     yield "range", [f"{show_time(times[0])} to {show_time(times[-1])} UTC"]

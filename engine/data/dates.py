@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from engine.core.errors import UserError
 from engine.data.day_order import DAY_FIRST, MONTH_FIRST, YEAR_FIRST, YEAR_MONTH, choose_order
 from engine.data.stamps import DAY, SECOND, Stamps
-from engine.data.table import MISSING, Column, Ints, Table, as_text, distinct
-from engine.data.zones import NO_TIME, find_zone, to_utc
+from engine.data.table import MISSING, SAMPLED_ROWS, Column, Ints, Table, as_text, distinct, normalized
+from engine.data.zones import NO_TIME, find_zone, microseconds, to_utc
 
 _ANY = ""
 # The shape of a date, once its marks are spaces, and its format under each order of day, month and year.
@@ -72,7 +72,8 @@ class Clocks(Stamps, kw_only=True):
 
 
 def _split(text: Column) -> tuple[Column, Column]:
-    first = text[0].as_py() or ""
+    text = normalized(text)
+    first = next(filter(None, text[:SAMPLED_ROWS].to_pylist()), "")
     compact = re.match(r"\d{6}|\d{4}-\d\d-\d\d[ T]\d{4}", first)
     parts = pc.extract_regex(text, _COMPACT_SPLIT if compact else _SPLIT)
     return pc.struct_field(parts, "date"), pc.struct_field(parts, "clock")
@@ -80,9 +81,9 @@ def _split(text: Column) -> tuple[Column, Column]:
 
 def _padded(column: Column) -> Column:
     """A clock column as text, with the leading zeros that 930 or 93000 has lost."""
-    text = as_text(column)
     if pa.types.is_duration(column.type):
         return as_text(column.cast(pa.duration("us")).cast(pa.int64()).cast(pa.time64("us")))
+    text = normalized(as_text(column))
     if not pc.all(pc.match_substring_regex(text, r"^\d*$")).as_py():
         return text
     width = pc.max(pc.utf8_length(text)).as_py() or 0
@@ -155,7 +156,7 @@ def _parse(table: Table, texts: list[str], pattern: str) -> Ints:
         if pattern.endswith("%y") and {_LAST_SHORT_YEAR, _LAST_SHORT_YEAR + 1} <= set(dates.year):
             raise UserError(f"{table.name}: two-digit years that reach before 1940 are unclear; save them with four")
         dates = dates.where(dates.year <= _LAST_SHORT_YEAR, dates - pd.DateOffset(years=100))
-    return np.asarray(dates.as_unit("us").to_numpy()).view(np.int64)
+    return microseconds(dates)
 
 
 def _plus(days: Ints, clocks: Ints) -> Ints:

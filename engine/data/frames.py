@@ -12,6 +12,7 @@ from engine.data.checks import all_valid
 from engine.data.names import FIELDS, role_of
 from engine.data.stamps import DAY
 from engine.data.times import bar_length, starts_the_evening_before
+from engine.data.zones import microseconds
 
 _NEARLY_A_DAY = np.timedelta64(23, "h")
 
@@ -51,21 +52,20 @@ def _is_clean(frame: pd.DataFrame) -> bool:
         return False
     if any(role_of(str(name))[0] in ("adj_close", "symbol") for name in names[5:]):
         return False
-    columns = [frame[field].values for field in FIELDS]
-    if not all(isinstance(column, np.ndarray) and column.dtype == np.float64 for column in columns):
+    columns = [frame[field] for field in FIELDS]
+    if not all(column.dtype == np.dtype("float64") for column in columns):
         return False
     # An index cannot change, so pandas remembers these answers between runs.
-    if not (index.is_monotonic_increasing and index.is_unique) or _has_wrong_dates(index.values):
+    if not (index.is_monotonic_increasing and index.is_unique) or _has_wrong_dates(index):
         return False
-    return all_valid(*columns)
+    return all_valid(*(column.to_numpy() for column in columns))
 
 
-def _has_wrong_dates(times: np.ndarray) -> bool:
-    if np.isnat(times[0]):
+def _has_wrong_dates(index: pd.DatetimeIndex) -> bool:
+    head = index.to_numpy(f"M8[{index.unit}]")[:2]
+    if np.isnat(head[0]):
         return True
-    if len(times) < 2 or times[1] - times[0] < _NEARLY_A_DAY:
+    if len(head) < 2 or head[1] - head[0] < _NEARLY_A_DAY:
         return False
-    microseconds = times.astype("M8[us]", copy=False).view(np.int64)
-    return (
-        bool((microseconds % DAY).any()) and starts_the_evening_before(microseconds) and bar_length(microseconds) == DAY
-    )
+    times = microseconds(index)
+    return bool((times % DAY).any()) and starts_the_evening_before(times) and bar_length(times) == DAY

@@ -41,6 +41,19 @@ def best_time(table: Table, ranked: list[int]) -> int:
     return max(ranked, key=merit)
 
 
+def starts_with_serials(table: Table) -> bool:
+    """Whether the first column, which no name marks as the time, holds a spreadsheet's day numbers."""
+    names = table.names or [""]
+    roles = [role_of(name)[0] for name in names]
+    if len(table.columns) < 5 or (roles[0] and not (roles[0] == "close" and "close" in roles[1:])):
+        return False
+    days = sample_numbers(table, 0)
+    steps = np.diff(days := days[~np.isnan(days)])
+    counts_rows = len(steps) and (steps == 1).all() and table.names is not None and not names[0]
+    in_order = len(steps) > 1 and ((steps > 0).all() or (steps < 0).all())
+    return bool(in_order and not counts_rows and 25_000 < days.min() <= days.max() < 60_000)
+
+
 def find_clock(table: Table, time: int) -> int | None:
     for column in range(len(table.columns)):
         named = _named_clock(table, column)

@@ -1,5 +1,6 @@
 """Decides which column holds what, from the `columns` option, then the header, then the values."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import msgspec
@@ -8,6 +9,7 @@ from engine.core.errors import UserError, did_you_mean
 from engine.data import guesses
 from engine.data.names import FIELDS, PRICES, role_of, split_family, words
 from engine.data.table import Table, looks_like_date, looks_like_time
+from engine.data.text import UNKNOWN_LETTER
 
 Named = Mapping[str, str | int | Sequence[str | int]] | Sequence[str]
 
@@ -81,9 +83,10 @@ def _column_called(table: Table, name: str | int) -> int:
         raise UserError(f"{table.name} has no header, so columns must give {name!r} as a number, counted from 0")
     if name in table.names:
         return table.names.index(name)
-    for column, candidate in enumerate(table.names):
-        if words(candidate) == words(name):
-            return column
+    spellings = (words(name), words(re.sub(r"[^ -~]", UNKNOWN_LETTER, name)))
+    matches = [column for column, other in enumerate(table.names) if words(other) and words(other) in spellings]
+    if len(matches) == 1:
+        return matches[0]
     raise UserError(f"{table.name}: columns asks for {name!r}, which is not there; {did_you_mean(name, table.names)}")
 
 
@@ -101,6 +104,8 @@ def _find_time(table: Table, taken: set[int]) -> int:
             is_number = test is looks_like_time and roles.get(column, ("",))[0] in ("volume", *PRICES[:3])
             if not is_number and sum(map(test, cells)) * 2 > len(cells):
                 return column
+    if 0 not in taken and guesses.starts_with_serials(table):
+        return 0
     raise guesses.needs_columns(table, "no column of dates or times was found")
 
 

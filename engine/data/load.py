@@ -16,8 +16,9 @@ from engine.data.day_order import AmbiguousDatesError
 from engine.data.options import read_options
 from engine.data.pieces import Piece, Reading
 from engine.data.settings import DataSettings
-from engine.data.symbols import same_symbol, select, symbols_of_files
+from engine.data.symbols import bare_symbol, select, symbols_of_files
 from engine.data.times import bar_length
+from engine.data.zones import microseconds
 from engine.plugins import load_adapter
 
 
@@ -54,7 +55,7 @@ def load_files(path: Path, settings: DataSettings, one_symbol: str | None = None
         wanted = [one_symbol] if one_symbol else settings.symbols
         for symbol, fields, rows in symbols:
             # Faults in a symbol that nobody asked for do not matter.
-            skip = len(symbols) > 1 and wanted and not any(same_symbol(symbol, other) for other in wanted)
+            skip = len(symbols) > 1 and wanted and bare_symbol(symbol) not in map(bare_symbol, wanted)
             found[reading.table.name, symbol] = None if skip else reading.piece(fields, rows)
     by_file = symbols_of_files(list(loaded.facts))
     pieces: dict[str, list[Piece]] = {}
@@ -89,7 +90,7 @@ def _readings(tables: Iterator[Any], settings: DataSettings) -> Iterator[Reading
 def _compare_timeframe(frame: pd.DataFrame, name: str, settings: DataSettings) -> None:
     if settings.timeframe is None:
         return
-    length, asked = bar_length(frame.index.values.view("int64")) * 1000, parse_timeframe(settings.timeframe)
+    length, asked = bar_length(microseconds(frame.index)) * 1000, parse_timeframe(settings.timeframe)
     if length in (0, asked):
         return
     differs = f"bars are {format_timeframe(length)} apart, but timeframe is {settings.timeframe!r}"

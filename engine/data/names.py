@@ -40,8 +40,8 @@ def role_of(name: str) -> tuple[str, int]:
     """What a column of this name holds ("" if unknown), and its rank among such names: the lowest is surest."""
     if name in FIELDS:
         return name, -1
+    name = re.sub(r"(?<=Close)\s*(Adjusted c|C)lose price adjusted.*", "", name)  # Yahoo's tooltips, when copied
     bare = re.sub(r"^\d+[a-z]?\. |(?<=\w)\s*[(\[][^%]*[)\]]$", "", name.strip())  # "1. open", "Open (USD)"
-    bare = re.sub(r"(?<=Close)\s*(Adjusted c|C)lose price adjusted.*", "", bare)  # Yahoo's tooltips, when copied
     parts = words(bare)
     if {"adj", "adjusted"} & set(words(name)) - set(parts):
         parts.insert(0, "adj")

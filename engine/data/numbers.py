@@ -5,12 +5,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from engine.core.errors import UserError
-from engine.data.table import SAMPLED_ROWS, Column, Floats, Table, as_text, is_missing, is_text
+from engine.data.table import SAMPLED_ROWS, Column, Floats, Table, as_text, is_missing, is_text, normalized
+from engine.data.text import UNKNOWN_LETTER
 
 # A blank cell becomes NaN and an unreadable one this, so that the checks can tell them apart.
 UNREADABLE = np.inf
 
-_CURRENCY = r"[A-Z]{0,2}\p{Sc}|USDT?|EUR|GBP|JPY|CHF|CAD|AUD|INR|CNY|Rs\.?|kr\.?|zł"
+_CURRENCY = rf"{UNKNOWN_LETTER}|[A-Z]{{0,2}}\p{{Sc}}|USDT?|EUR|GBP|JPY|CHF|CAD|AUD|INR|CNY|Rs\.?|kr\.?|zł"
 _MULTIPLES = {"k": "e3", "m": "e6", "b": "e9", "t": "e12"}
 _OTHER_MARK = {".": ",", ",": "."}
 
@@ -54,7 +55,7 @@ def find_decimal(table: Table, used: list[int]) -> str:
         if points:
             return "."
     for index, column in texts.items():
-        if (row := pc.index(pc.match_substring_regex(column, r"\d,\d"), True).as_py()) >= 0:
+        if (row := pc.index(pc.match_substring_regex(column, r"\d,\d{3}(\D|$)"), True).as_py()) >= 0:
             raise UserError(
                 f"{table.place(row)}: the comma in {column[row].as_py()!r} ({table.label(index)}) could mark thousands "
                 'or decimals; set decimal = "." if it marks thousands, or decimal = "," if it marks decimals'
@@ -94,11 +95,8 @@ def _parse_bare(text: Column, decimal: str) -> Floats | None:
 
 
 def _parse_decorated(text: Column, decimal: str, multiples: bool) -> Floats:
-    if not pc.all(pc.string_is_ascii(text)).as_py():
-        # Full-width digits and no-break spaces become plain ones.
-        text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "−", "-")
-    text = pc.replace_substring_regex(text, rf"^(-?)(?:{_CURRENCY}) *| *(?:{_CURRENCY})$", r"\1")
-    group = f"[{_OTHER_MARK[decimal]} '’]"
+    text = pc.replace_substring_regex(normalized(text), rf"^(-?)(?:{_CURRENCY}) *| *(?:{_CURRENCY})$", r"\1")
+    group = f"[{_OTHER_MARK[decimal]} '\u2019{UNKNOWN_LETTER}]"
     whole = rf"\d+|[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}}"  # pairs of digits are India's lakhs
     ending = r"[eE][+-]?\d+" + ("| ?[KMBTkmbt]" if multiples else "")
     readable = pc.match_substring_regex(text, rf"^[+-]?(({whole})([{decimal}]\d*)?|[{decimal}]\d+)({ending})?$")

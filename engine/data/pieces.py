@@ -17,7 +17,8 @@ from engine.data.names import FIELDS, PRICES, role_of
 from engine.data.numbers import find_decimal, parse_numbers
 from engine.data.settings import DataSettings
 from engine.data.stamps import read_stamps
-from engine.data.table import MISSING, Floats, Ints, Mask, Table, as_text, distinct, show_time
+from engine.data.symbols import rows_by_symbol
+from engine.data.table import MISSING, Floats, Ints, Mask, Table, show_time
 from engine.data.times import opening_times
 from engine.data.zones import NO_TIME
 
@@ -58,18 +59,14 @@ class Reading:
                 yield ticker, fields, np.arange(len(self.table))
             return
         [fields] = self.layout.series.values()
-        names, which = distinct(as_text(self.table.columns[self.layout.symbol]))
-        named = [number for number, name in enumerate(names) if name.lower() not in ("", "null", "n/a")]
-        if len(named) == 1:
-            yield names[named[0]], fields, np.arange(len(self.table))
-            return
-        # A row with no symbol goes with the first one, to be dropped as empty or refused there.
-        nameless = ~np.isin(which, named)
-        self._nameless = np.flatnonzero(nameless)
-        which = np.where(nameless, named[0] if named else 0, which)
-        order = np.argsort(which, kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(which[order])) + 1):
-            yield names[which[rows[0]]], fields, rows
+        groups = rows_by_symbol(self.table.columns[self.layout.symbol], self.stamps.wall)
+        if "" in groups and len(groups) > 1:
+            # These rows go with the first symbol. Where there are others, they must turn out to be empty.
+            nameless, first = groups.pop(""), next(iter(groups))
+            groups[first] = np.union1d(groups[first], nameless)
+            self._nameless = nameless if len(groups) > 1 else self._nameless
+        for symbol, rows in groups.items():
+            yield symbol, fields, rows
 
     def piece(self, fields: dict[str, int], rows: Ints) -> Piece:
         table = self.table

@@ -1,19 +1,24 @@
 """Which symbol a file holds when it does not say, and which symbols were asked for."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
-from os.path import commonprefix
+from itertools import takewhile
 from pathlib import PurePath
 
+import numpy as np
+
 from engine.core.errors import UserError, did_you_mean
+from engine.data.table import Column, Ints, as_text, distinct
 
 _EXTENSIONS = r"(?i)(\.(csv|tsv|txt|dat|jsonl?|ndjson|parquet|pq|feather|arrow|gz|zip|bz2|xz|zst))+$"
 _MONTHS = (
     "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|(nov|dec)(ember)?"
 )
+# A date or a part number in a file's name. 2002.TW is a share.
 _PERIOD = (
-    r"(?i)(?<!\d)(19|20)\d\d((0[1-9]|1[0-2])([0-3]\d)?|[mqh]\d\d?)?(?![\d])"
-    rf"|(?<![a-z\d])((part|chunk|page|month|week|[qh])?[-_=]?\d\d?|(part|chunk|page)[-_]?\d+|{_MONTHS})(?![a-z\d])"
+    r"(?i)(?<!\d)(19|20)\d\d((0[1-9]|1[0-2])([0-3]\d)?|[mq]\d\d?)?(?!\d|(?-i:\.[A-Z]{1,2})$)"
+    rf"|(?<![a-z\d])((part|chunk|page|month|week|q)?[-_=]?\d\d?|(part|chunk|page)[-_]?\d+|{_MONTHS})(?![a-z\d])"
 )
 
 
@@ -26,12 +31,13 @@ def symbols_of_files(names: Sequence[str]) -> dict[str, str]:
     if len(names) == 1:
         return {names[0]: stem(names[0])}
     paths = {name: [*PurePath(name).parts[:-1], stem(name)] for name in names}
-    shared = len(commonprefix([parts[:-1] for parts in paths.values()]))
+    levels = zip(*(parts[:-1] for parts in paths.values()), strict=False)
+    shared = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))
     groups: dict[tuple[str, ...], list[str]] = {}
     for name, parts in paths.items():
         undated = (re.sub(r"[-_ .()]{2,}", "-", re.sub(_PERIOD, "", part)).strip("-_ .()") for part in parts[shared:])
         groups.setdefault(tuple(filter(None, undated)), []).append(name)
-    folder = paths[names[0]][shared - 1] if shared else "asset"
+    folder = next((part for part in paths[names[0]][:shared][::-1] if not re.fullmatch(_PERIOD, part)), "asset")
     labels = {
         key: _label(key, list(groups)) or (stem(own[0]) if len(own) == 1 else folder) for key, own in groups.items()
     }
@@ -56,7 +62,7 @@ def select(found: Collection[str], wanted: Sequence[str], name: str, stated: Col
     for symbol in wanted:
         matches = (
             [other for other in found if other == symbol]
-            or [other for other in found if same_symbol(other, symbol)]
+            or [other for other in found if bare_symbol(other) == bare_symbol(symbol)]
             or [other for other in found if other not in stated and _names(other, symbol)]
         )
         if len(matches) != 1:
@@ -67,9 +73,23 @@ def select(found: Collection[str], wanted: Sequence[str], name: str, stated: Col
     return chosen
 
 
-def same_symbol(one: str, other: str) -> bool:
-    """BTC/USDT is btcusdt."""
-    return re.sub(r"[\W_]", "", one).casefold() == re.sub(r"[\W_]", "", other).casefold()
+def rows_by_symbol(column: Column, times: Ints) -> dict[str, Ints]:
+    """The rows of each symbol in a symbol column, with "" for those that have none."""
+    names, which = distinct(as_text(column))
+    order = np.argsort(which, kind="stable")
+    groups = dict(zip(names, np.split(order, np.flatnonzero(np.diff(which[order])) + 1), strict=True))
+    usual: dict[str, str] = {}
+    for name in sorted(names, key=lambda name: -len(groups[name])):
+        # "aapl" among AAPL is a slip. BCpC, with bars at the same times as BCPC, is another share.
+        other = "" if name.lower() in ("", "null", "n/a") else usual.setdefault(bare_symbol(name), name)
+        if other != name and not (other and np.isin(times[groups[name]], times[groups[other]]).any()):
+            groups[other] = np.union1d(groups.pop(name), groups.get(other, order[:0]))
+    return groups
+
+
+def bare_symbol(symbol: str) -> str:
+    """The same for BTC/USDT and btcusdt."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", symbol)).casefold()
 
 
 def _names(file: str, symbol: str) -> bool:

@@ -17,13 +17,14 @@ Mask: TypeAlias = NDArray[np.bool_]
 SAMPLED_ROWS = 200
 MISSING = ("", "null", "nan", "nat", "none", "na", "n/a", "#n/a", "<na>", "-", "--", "–", "—", ".", "\\n")
 
-_NUMBER = re.compile(r"[^\w\s]{0,2} ?\d(?:[\d.,'’]|\s\d{3})*(?:[eE][+-]?\d+)?\s?(?:[KMBTkmbt]|[^\w\s])?")
+_NUMBER = re.compile(r"[^\w\s]{0,2} ?\d(?:[\d.,'\u2019\ufffd]|\s\d{3})*(?:[eE][+-]?\d+)?\s?(?:[KMBTkmbt]|[^\w\s])?")
 _DATE = re.compile(
     r"(?:[a-z]{3,9},? )?(?:\d{1,4}(?:[-/]|[^\w,] ?|[年년] ?)\d{1,2}(?:[-/.] ?|[月월] ?)\d{1,4}|\d{4}-\d\d$|\d{8}[ t]+\d"
     r"|\d{1,4}\w{0,2}[-/ ]?[a-z]{3,9}[-/., ]*\d{2}|[a-z]{3,9}[-/. ]+\d{1,4}\w{0,2}(?:[-/, ]+\d{2}|(?<=\d{4})$))",
     re.IGNORECASE,
 )
-_STAMP = re.compile(r"-?\d{8,19}(?:\.\d*)?|\d\.\d+[eE]\+?(?:0?9|1[258])")
+GROUPED_EPOCH = r"\d{1,3}(?:[,.\s]\d{3}){3,}"  # as a spreadsheet's number format leaves it
+_STAMP = re.compile(rf"-?\d{{8,19}}(?:[.,]\d*)?|\d[.,]\d+[eE]\+?(?:0?9|1[258])|{GROUPED_EPOCH}")
 
 
 class Table(msgspec.Struct, kw_only=True):
@@ -85,6 +86,13 @@ def as_text(column: Column) -> Column:
         return make_column([str(value) for value in column.to_pylist()])
 
 
+def normalized(text: Column) -> Column:
+    """With full-width digits, no-break spaces and typographic minus signs made plain."""
+    if pc.all(pc.string_is_ascii(text)).as_py():
+        return text
+    return pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "−", "-")
+
+
 def is_missing(text: Column) -> Column:
     return pc.or_(pc.is_null(text), pc.is_in(pc.ascii_lower(text), pa.array(MISSING)))
 
@@ -100,7 +108,7 @@ def looks_like_number(cell: str) -> bool:
 
 
 def looks_like_date(cell: str) -> bool:
-    return _DATE.match(cell) is not None
+    return _DATE.match(cell) is not None and not re.fullmatch(r"\d+[.,]\d+|\d{1,3}(\D\d{3})+([.,]\d+)?", cell)
 
 
 def looks_like_time(cell: str) -> bool:

@@ -33,7 +33,7 @@ def find_zone(text: str, in_stamp: bool = False) -> tzinfo | None:
 
 def to_wall(utc: Ints, zone: tzinfo) -> Ints:
     """What the clocks in `zone` showed. Both are in microseconds."""
-    return _integers(pd.DatetimeIndex(utc.view("M8[us]"), tz=UTC).tz_convert(zone).tz_localize(None))
+    return microseconds(pd.DatetimeIndex(utc.view("M8[us]"), tz=UTC).tz_convert(zone).tz_localize(None))
 
 
 def to_utc(wall: Ints, zone: tzinfo) -> Ints:
@@ -43,8 +43,9 @@ def to_utc(wall: Ints, zone: tzinfo) -> Ints:
     first_pass = np.ones(len(wall), dtype=bool)
     first_pass[1:] = forward[1:] > np.maximum.accumulate(forward)[:-1]
     index = pd.DatetimeIndex(wall.view("M8[us]"))
-    return _integers(index.tz_localize(zone, ambiguous=first_pass[::step], nonexistent="NaT"))
+    return microseconds(index.tz_localize(zone, ambiguous=first_pass[::step], nonexistent="NaT"))
 
 
-def _integers(index: pd.DatetimeIndex) -> Ints:
-    return np.asarray(index.values).view(np.int64)
+def microseconds(index: pd.Index) -> Ints:
+    """A DatetimeIndex as integers: in UTC if it has a zone."""
+    return np.asarray(index.to_numpy("M8[us]")).view(np.int64)
