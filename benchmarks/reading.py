@@ -67,9 +67,7 @@ def show_scaling() -> None:
             path = write_minutes(Path(folder) / "bars.csv", count)
             output = subprocess.check_output([sys.executable, "-c", _FRESH_PROCESS, str(path)])
             seconds, memory = map(float, output.split())
-            print(
-                f"{count:,} bars in a fresh process, beyond importing pandas: {seconds:.3f} s, {memory / 1e6:,.0f} MB"
-            )
+            print(f"{count:,} bars in a fresh process, beyond pandas: {seconds:.3f} s, {memory / 1e6:,.0f} MB")
 
 
 def show_frame_checks() -> None:
@@ -79,9 +77,8 @@ def show_frame_checks() -> None:
             ("clean", clean),
             ("capitalised, no zone", clean.tz_localize(None).rename(columns=str.title)),
         ):
-            print(
-                f"Checking a DataFrame of {count:,} bars, {kind}: {cpu_seconds(partial(as_frames, bars), 9) * 1e3:.2f} ms"
-            )
+            seconds = cpu_seconds(partial(as_frames, bars), repeats=9)
+            print(f"Checking a DataFrame of {count:,} bars, {kind}: {seconds * 1e3:.2f} ms")
 
 
 if __name__ == "__main__":

@@ -68,7 +68,7 @@ def _from_object(name: str, node: dict[str, Any]) -> Table | None:
     closes = [child for key, child in node.items() if role_of(key)[0] == "close" and isinstance(child, list | dict)]
     if not closes:
         return None
-    fields = {key: child for key, child in node.items() if type(child) is type(closes[0])}
+    fields: dict[str, Any] = {key: child for key, child in node.items() if type(child) is type(closes[0])}
     if isinstance(closes[0], dict):
         fields = {"": list(closes[0])} | {key: list(map(child.get, closes[0])) for key, child in fields.items()}
     if len({len(values) for values in fields.values()}) > 1:

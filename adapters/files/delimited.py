@@ -40,7 +40,7 @@ def _read(name: str, data: bytes) -> Table:
     head = find_head(name, lines, separator)
     start = sum(len(line.encode()) for line in lines[: head.lines])
     end, footer = _find_end(data, start, separator, head)
-    table = Table(name=name, columns=[], unit="line", first=head.lines + 1, title=head.title)
+    table = Table(name=name, columns=[], unit="line", first=head.lines + 1, title=head.title, separator=separator)
     _read_body(table, pa.py_buffer(data)[start:end], separator, head, quoted=data.find(b'"', start, end) >= 0)
     _fit_header(table, head)
     if footer:

@@ -48,6 +48,7 @@ def find_head(name: str, lines: list[str], separator: str) -> Head:
     for cells in reader:
         rows.append([cell.strip() for cell in cells])
         ends.append(reader.line_num)
+    tickers = _take_ticker_row(rows)
     width = Counter(len(row) for row in rows[-40:][::-1] if any(row)).most_common(1)
     start = next((at for at, row in enumerate(rows) if width and _is_bar(row, width[0][0])), None)
     known = [len({role_of(cell)[0] for cell in row} - {""}) for row in rows[:start]]
@@ -65,6 +66,7 @@ def find_head(name: str, lines: list[str], separator: str) -> Head:
         raise UserError(f"{name}: there is a header, but no bars")
     head = Head(
         names=None,
+        tickers=tickers,
         title=" ".join(cell for row in rows[: start if header is None else header] for cell in row),
         lines=ends[start],
         width=Counter(len(row) for row in rows[start:] if any(row)).most_common(1)[0][0],
@@ -88,7 +90,7 @@ def is_footer(cells: list[str], head: Head) -> bool:
 
 
 def _is_bar(row: list[str], width: int) -> bool:
-    if _is_ticker_row(row) or _is_numbering(row):
+    if _is_numbering(row):
         return False
     numbers = sum(map(looks_like_number, row))
     timed = any(map(looks_like_date, row)) or (numbers >= 2 and any(map(looks_like_time, row)))
@@ -96,11 +98,18 @@ def _is_bar(row: list[str], width: int) -> bool:
 
 
 def _has_values(row: list[str]) -> bool:
-    return not _is_ticker_row(row) and any(looks_like_number(cell) or looks_like_date(cell) for cell in row)
+    return any(looks_like_number(cell) or looks_like_date(cell) for cell in row)
 
 
-def _is_ticker_row(row: list[str]) -> bool:
-    return bool(row) and row[0].lower() in _TICKER_ROWS and not any(role_of(cell)[0] == "close" for cell in row)
+def _take_ticker_row(rows: list[list[str]]) -> list[str] | None:
+    """Blanks and returns yfinance's row of tickers, which could pass for a header (C, O, LOW) or a bar (7203)."""
+    for at, row in enumerate(rows):
+        if row and row[0].lower() in _TICKER_ROWS:
+            neighbours = rows[max(0, at - 1) : at] + rows[at + 1 : at + 2]
+            if any(len(other) == len(row) and "close" in map(str.lower, other) for other in neighbours):
+                rows[at] = []
+                return ["", *row[1:]]
+    return None
 
 
 def _is_numbering(row: list[str]) -> bool:
@@ -123,8 +132,7 @@ def _name_columns(head: Head, names: list[str], others: list[list[str]], first_b
     others = [row for row in others if len(row) == len(names)]
     closes = [at for at, name in enumerate(names) if role_of(name)[0] == "close" and at != head.time_cell]
     for row in others:
-        several = len({row[at] for at in closes} - {""}) > 1 and len({names[at] for at in closes}) == 1
-        if _is_ticker_row(row) or several:
+        if len({row[at] for at in closes} - {""}) > 1 and len({names[at] for at in closes}) == 1:
             head.tickers = ["" if at == head.time_cell else cell for at, cell in enumerate(row)]
         elif head.time_cell < len(row) and role_of(row[head.time_cell])[0] == "time" and sum(map(bool, row)) == 1:
             names[head.time_cell] = row[head.time_cell]  # yfinance names the dates two rows down

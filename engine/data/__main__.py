@@ -3,7 +3,7 @@
 from engine.cli import command_parser, run_command
 
 
-def main(arguments: list[str]) -> int | None:
+def main(arguments: list[str]) -> int:
     parser = command_parser(
         "data",
         "download: fetch an exchange's candles into the cache.\ncheck: describe a bar file and its faults.",
@@ -17,7 +17,8 @@ def main(arguments: list[str]) -> int | None:
         return check.main(arguments[1:])
     from engine.data import download
 
-    return download.main(arguments[1:])
+    download.main(arguments[1:])
+    return 0
 
 
 if __name__ == "__main__":

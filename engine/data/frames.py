@@ -38,7 +38,12 @@ def _checked(frame: pd.DataFrame, symbol: str | None, options: dict[str, Any]) -
     if options or not _is_clean(frame):
         from engine.data.user_frames import convert_frame
 
-        return convert_frame(frame, symbol, options)
+        try:
+            return convert_frame(frame, symbol, options)
+        except UserError as error:
+            if options or " = " not in str(error):
+                raise
+            raise UserError(f"{error} (a DataFrame takes options through as_frames)") from None
     if frame.index.name != "time":
         frame = frame.rename_axis("time")
     return {symbol or str(frame.attrs.get("symbol") or "asset"): frame}

@@ -21,7 +21,7 @@ def needs_columns(table: Table, problem: str) -> UserError:
         example = "by number, as in columns = {time = 0, open = 1, high = 2, low = 3, close = 4, volume = 5}"
     else:
         found = f"the header is {table.names[:20]}"
-        example = 'as in columns = {time = "...", open = "...", high = "...", low = "...", close = "..."}'
+        example = 'as in columns = {open = "...", high = "...", low = "...", close = "...", volume = "..."}'
     return UserError(f"{table.name}: {problem}; {found:.400}; name them with the columns option, {example}")
 
 

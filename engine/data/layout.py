@@ -106,7 +106,7 @@ def _find_time(table: Table, taken: set[int]) -> int:
                 return column
     if 0 not in taken and guesses.starts_with_serials(table):
         return 0
-    raise guesses.needs_columns(table, "no column of dates or times was found")
+    raise guesses.needs_columns(table, "no column of dates was found to be the time")
 
 
 def _find_series(table: Table, free: list[int], chosen: dict[str, int]) -> dict[str, dict[str, int]]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from engine.data.day_order import AmbiguousDatesError
 from engine.data.options import read_options
 from engine.data.pieces import Piece, Reading
 from engine.data.settings import DataSettings
+from engine.data.stamps import DAY
 from engine.data.symbols import bare_symbol, select, symbols_of_files
 from engine.data.times import bar_length
 from engine.data.zones import microseconds
@@ -62,6 +64,10 @@ def load_files(path: Path, settings: DataSettings, one_symbol: str | None = None
     for (file, symbol), piece in found.items():
         pieces.setdefault(symbol or one_symbol or by_file[file], []).extend([piece] if piece else [])
     stated = {symbol for _, symbol in found if symbol and not (one_symbol and len(pieces) == 1)}
+    if not stated and not settings.symbols and _carry_on(pieces):
+        joined = [piece for own in pieces.values() for piece in own]
+        joined[0].findings.notes.append("The files carry on from one another, so they were joined as one symbol.")
+        pieces = {"asset": joined}
     for symbol, label in select(pieces, [one_symbol] if one_symbol else settings.symbols, name, stated).items():
         loaded.frames[label], _, loaded.findings[label] = assemble(label, pieces[symbol])
     loaded.frames = without_empty(loaded.frames, name, settings)
@@ -85,6 +91,20 @@ def _readings(tables: Iterator[Any], settings: DataSettings) -> Iterator[Reading
         settings = msgspec.structs.replace(settings, dayfirst=orders.pop())
     for table in unsettled:
         yield Reading(table, settings)
+
+
+def _carry_on(pieces: dict[str, list[Piece]]) -> bool:
+    """Whether files such as old.csv and new.csv each start at the time and price at which another stops."""
+    if len(pieces) < 2 or any(name.isupper() for name in pieces):  # ESH4 and ESM4 are different contracts
+        return False
+    spans = []
+    for piece in (piece for own in pieces.values() for piece in own if len(piece.times)):
+        ends = [piece.times.argmin(), piece.times.argmax()]
+        spans.append((*piece.times[ends], *piece.values["close"][ends]))
+    return len(spans) > 1 and all(
+        stop <= start <= stop + 5 * DAY and earlier < start and 0.9 < first / last < 1.1
+        for (earlier, stop, _, last), (start, _, first, _) in pairwise(sorted(spans))
+    )
 
 
 def _compare_timeframe(frame: pd.DataFrame, name: str, settings: DataSettings) -> None:

@@ -9,7 +9,7 @@ FIELDS = (*PRICES, "volume")
 
 # Lower case without punctuation, the surest name first.
 _NAMES = {
-    "time": "opentime timeopen starttime timestart timeperiodstart periodstart windowstart begin start unix "
+    "time": "timeperiodstart periodstart windowstart opentime timeopen starttime timestart begin start unix "
     "unixtimestamp unixtime epoch timestamp tsevent ts datetime date time tradedate tradingday traddt "
     "observationdate dtyyyymmdd day dt t",
     "close_time": "closetime timeclose endtime timeend timeperiodend periodend",
@@ -19,15 +19,15 @@ _NAMES = {
     "close": "close closing closelast clspric c last latest price settle",
     "adj_close": "adjclose adjustedclose closeadj closeadjusted adjclosing adjusted",
     "volume": "basevolume volumebase baseassetvolume volume vol v realvolume volumefrom totalvolume volumetraded "
-    "totaltradedquantity tottrdqty ttltradgvol sharestraded noofshares quantity qty tickvolume tickvol",
+    "totaltradedquantity tottrdqty ttltradgvol ttltrdqnty sharestraded noofshares quantity qty tickvolume tickvol",
     "symbol": "symbol ticker tckrsymb pair instrument tscode symbolid",
     "name": "code sym tic asset stock security market coin name",  # symbols in some files, anything in others
 }
 _ROLES = {name: (role, rank) for role, names in _NAMES.items() for rank, name in enumerate(names.split())}
-_FILLER = {"price", "px", "usd", "eur", "gbp", "inr", "jpy", "utc", "gmt", "local", "ms", "ns"}
+_FILLER = {"price", "px", "usd", "eur", "gbp", "inr", "jpy", "utc", "gmt", "local", "ms", "ns", "24h"}
 _NOT_A_VOLUME = {"taker", "maker", "buy", "sell", "up", "down", "ma", "sma", "ema", "avg", "average", "mean", "adj"}
 _NOT_A_VOLUME |= {"adjusted", "change", "ratio", "weighted", "delta", "pct", "log", "z", "signal", "balance"}
-_UNSURE = 100  # the rank of a name such as "Volume BTC"
+_UNSURE = 1000  # the rank of a name such as "Volume BTC"
 
 
 def words(name: str) -> list[str]:
@@ -45,9 +45,11 @@ def role_of(name: str) -> tuple[str, int]:
     parts = words(bare)
     if {"adj", "adjusted"} & set(words(name)) - set(parts):
         parts.insert(0, "adj")
-    for key in ("".join(words(name)), "".join(parts), "".join(word for word in parts if word not in _FILLER)):
+    keys = ("".join(words(name)), "".join(parts), "".join(word for word in parts if word not in _FILLER))
+    for trimmed, key in enumerate(keys):
         if key in _ROLES:
-            return _ROLES[key]
+            role, rank = _ROLES[key]
+            return role, rank * len(keys) + trimmed
     if "volume" in parts and "".join(parts).isalpha() and not _NOT_A_VOLUME.intersection(parts):
         return "volume", _UNSURE + ("quote" in parts)
     return "", 0

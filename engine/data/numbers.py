@@ -39,7 +39,7 @@ def sample_numbers(table: Table, column: int) -> Floats:
     return np.where(np.isfinite(values), values, np.nan)
 
 
-def find_decimal(table: Table, used: list[int]) -> str:
+def find_decimal(table: Table, used: list[int], dayfirst: bool | None) -> str:
     """The decimal mark, decided once for the whole table."""
     texts = {index: table.columns[index] for index in used if is_text(table.columns[index])}
     heads = [column[: 10 * SAMPLED_ROWS] for column in texts.values()]
@@ -54,11 +54,13 @@ def find_decimal(table: Table, used: list[int]) -> str:
             return ","
         if points:
             return "."
+    # 1.234 is taken at face value, except among the semicolons and dates of countries that group with a point.
+    unclear = r"\d[.,]\d{3}(\D|$)" if table.separator == ";" and dayfirst else r"\d,\d{3}(\D|$)"
     for index, column in texts.items():
-        if (row := pc.index(pc.match_substring_regex(column, r"\d,\d{3}(\D|$)"), True).as_py()) >= 0:
+        if (row := pc.index(pc.match_substring_regex(column, unclear), True).as_py()) >= 0:
             raise UserError(
-                f"{table.place(row)}: the comma in {column[row].as_py()!r} ({table.label(index)}) could mark thousands "
-                'or decimals; set decimal = "." if it marks thousands, or decimal = "," if it marks decimals'
+                f"{table.place(row)}: the mark in {column[row].as_py()!r} ({table.label(index)}) could set off "
+                'thousands or decimals; name the decimal mark with decimal = "." or decimal = ","'
             )
     return "."
 

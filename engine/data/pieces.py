@@ -18,7 +18,7 @@ from engine.data.numbers import find_decimal, parse_numbers
 from engine.data.settings import DataSettings
 from engine.data.stamps import read_stamps
 from engine.data.symbols import rows_by_symbol
-from engine.data.table import MISSING, Floats, Ints, Mask, Table, show_time
+from engine.data.table import Floats, Ints, Mask, Table, as_text, is_missing, show_time
 from engine.data.times import opening_times
 from engine.data.zones import NO_TIME
 
@@ -48,7 +48,7 @@ class Reading:
         says_utc = re.search(r"(?<![a-z])(utc|gmt)(?![a-z]| ?[+-])", f"{self.time_name} {table.title}".lower())
         if says_utc and self.stamps.utc is None and settings.timezone is None:
             self.stamps.utc = self.stamps.wall
-        self.decimal = settings.decimal or find_decimal(table, layout.used)
+        self.decimal = settings.decimal or find_decimal(table, layout.used, self.stamps.dayfirst)
         self._numbers: dict[int, Floats] = {}
         self._nameless: Ints = np.arange(0)
 
@@ -133,8 +133,8 @@ class Reading:
             for field in PRICES:
                 empty &= np.isnan(self._column(field, fields[field], rows))
             # Text in place of the time is not emptiness.
-            for at in np.flatnonzero(empty & (_take(self.stamps.wall, rows) == NO_TIME))[:1000]:
-                empty[at] = table.cell(self.layout.time, rows[at]).lower() in MISSING
+            timeless = empty & (_take(self.stamps.wall, rows) == NO_TIME)
+            empty[timeless] = is_missing(as_text(table.columns[self.layout.time].take(rows[timeless]))).to_numpy()
             findings.counts["empty"] += int(np.count_nonzero(empty))
             rows = rows[~empty]
         needed, width = max(self.layout.time, *fields.values()) + 1, len(table.columns)

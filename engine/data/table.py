@@ -33,6 +33,7 @@ class Table(msgspec.Struct, kw_only=True):
     names: list[str] | None = None  # None when there is no header
     tickers: list[str] | None = None  # the symbol over each column, where a header row gives one
     title: str = ""  # the text above the header
+    separator: str = ""
     unit: str = "row"  # what messages call a row
     first: int = 1  # the number of the first row
     numbers: Ints | None = None  # the number of each row, when they do not simply count up

@@ -23,7 +23,7 @@ def opening_times(stamps: Stamps, settings: DataSettings, name: str, at_close: b
     daily = length >= DAY or (not length and not (wall % DAY).any())
     if settings.stamp is not None:
         at_close = settings.stamp == "close"
-    elif at_close or _ends_a_second(wall):
+    elif at_close or _end_just_short(wall):
         at_close = True
         notes.append("The times mark each bar's close, so they were moved back to its open.")
     if at_close and settings.timeframe:
@@ -80,8 +80,12 @@ def _daily_times(stamps: Stamps, length: int, at_close: bool, zoned: bool, notes
     return wall
 
 
-def _ends_a_second(times: Ints) -> bool:
-    return bool(times[0] % SECOND >= 999_000 and (times % SECOND >= 999_000).all())
+def _end_just_short(times: Ints) -> bool:
+    """Whether every stamp is like 09:59:59 or 09:30:04.999."""
+    for period, least in ((60 * SECOND, 59 * SECOND), (SECOND, 999_000)):
+        if len(times) > 1 and times[0] % period >= least and (times % period >= least).all():
+            return True
+    return False
 
 
 def _round_up(times: Ints, step: int) -> Ints:

@@ -7,6 +7,7 @@ from tests.data.samples import HEADER, assert_same, make_bars, notes, read, rend
 
 DAILY, HOURLY = make_bars(), make_bars(60, "h", "2024-01-12")
 OHLCV = "{o},{h},{l},{c},{v:.0f}"
+CHLOV = "{c},{h},{l},{o},{v}"
 DATE = "{t:%Y-%m-%d},"
 
 DAILY_DIALECTS = {
@@ -26,10 +27,12 @@ DAILY_DIALECTS = {
     "bid only": ("Date,BidOpen,BidHigh,BidLow,BidClose,Volume", DATE + OHLCV),
     "Tiingo": (HEADER + ",adjClose,adjHigh,adjLow,adjOpen,adjVolume", DATE + OHLCV + ",{c},{h},{l},{o},{v}"),
     "old yfinance": (
-        "Price,Close,High,Low,Open,Volume\nTicker,7203,7203,7203,7203,7203\nDate,,,,,",
-        DATE + "{c},{h},{l},{o},{v}",
+        "Price,Close,High,Low,Open,Volume\nTicker" + ",7203" * 5 + "\nDate,,,,,",
+        DATE + CHLOV,
     ),
-    "yfinance, reset": ("Date,Close,High,Low,Open,Volume\n,X,X,X,X,X", DATE + "{c},{h},{l},{o},{v}"),
+    "tickers like names": ("Price,Date,Close,High,Low,Open,Volume\nTicker,,C,C,C,C,C", "0," + DATE + CHLOV),
+    "end of the day": (HEADER, "{t:%Y-%m-%d} 23:59:59," + OHLCV),
+    "yfinance, reset": ("Date,Close,High,Low,Open,Volume\n,X,X,X,X,X", DATE + CHLOV),
     "Yahoo's page": (
         "Date\tOpen\tHigh\tLow\tClose Close price adjusted for splits.\tVolume",
         "{t:%b %d, %Y}\t{o:,}\t{h:,}\t{l:,}\t{c:,}\t{v:,.0f}",
@@ -56,13 +59,23 @@ DAILY_DIALECTS = {
 }
 
 HOURLY_DIALECTS = {
-    "seconds with a fraction": ("Timestamp,Open,High,Low,Close,Volume_(BTC),Volume_(Currency)", "{s}.0," + OHLCV + ",{q}"),
+    "seconds with a fraction": (
+        "Timestamp,Open,High,Low,Close,Volume_(BTC),Volume_(Currency)",
+        "{s}.0," + OHLCV + ",{q}",
+    ),
     "nanoseconds": ("ticker,volume,open,close,high,low,window_start", "X,{v},{o},{c},{h},{l},{s}000000000"),
-    "Binance futures": ("open_time,open,high,low,close,volume,close_time,quote_volume,taker_buy_volume", "{s}000," + OHLCV + ",{s}999,{q},1"),
+    "Binance futures": (
+        "open_time,open,high,low,close,volume,close_time,quote_volume,taker_buy_volume",
+        "{s}000," + OHLCV + ",{s}999,{q},1",
+    ),
+    "CoinAPI": ("time_open,time_period_start," + HEADER[5:], "{t:%Y-%m-%dT%H}:00:03Z,{t}," + OHLCV),
     "quote volume first": ("time,open,high,low,close,Volume USD,Volume ETH", "{s},{o},{h},{l},{c},{q},{v}"),
     "CryptoCompare": ("time,open,high,low,close,volumefrom,volumeto", "{s}," + OHLCV + ",{q}"),
     "rounded unix": ("unix,date,open,high,low,close,volume", "1.70502E+12,{t:%m/%d/%Y %H:%M}," + OHLCV),
-    "real volume": ("<DATE>,<TIME>,<OPEN>,<HIGH>,<LOW>,<CLOSE>,<TICKVOL>,<VOL>", "{t:%Y.%m.%d,%H:%M:%S},{o},{h},{l},{c},3,{v}"),
+    "real volume": (
+        "<DATE>,<TIME>,<OPEN>,<HIGH>,<LOW>,<CLOSE>,<TICKVOL>,<VOL>",
+        "{t:%Y.%m.%d,%H:%M:%S},{o},{h},{l},{c},3,{v}",
+    ),
     "Coinbase order": ("", "{s},{l},{h},{o},{c},{v}"),
     "KuCoin order": ("", "{s},{o},{c},{h},{l},{v},{q}"),
     "Kraken's average": ("", "{s},{o},{h},{l},{c},{l},{v},12"),
@@ -79,7 +92,7 @@ HOURLY_DIALECTS = {
     "Dukascopy": ("Local time,Open,High,Low,Close,Volume", "{t:%d.%m.%Y %H:%M:%S}.000 GMT-0000," + OHLCV),
     "Interactive Brokers": (HEADER, "{t:%Y%m%d  %H:%M:%S} Europe/London," + OHLCV),
     "grouped epochs": ("", '"{s:,}",' + OHLCV),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("kind", DAILY_DIALECTS)
@@ -144,6 +157,13 @@ def test_a_comma_that_could_be_either_needs_the_option(tmp_path):
         read(tmp_path, text)
     assert read(tmp_path, text, decimal=",")["close"].tolist() == [1.234, 1.236]
     assert read(tmp_path, text, decimal=".")["close"].tolist() == [1234, 1236]
+
+
+def test_a_point_that_could_be_either_needs_the_option_in_a_continental_file(tmp_path):
+    text = "date;close\n22.01.2024;1.234\n23.01.2024;998\n"
+    with pytest.raises(UserError, match="decimal"):
+        read(tmp_path, text)
+    assert read(tmp_path, text, decimal=",")["close"].tolist() == [1234, 998]
 
 
 def test_one_column_settles_the_decimal_mark_for_all(tmp_path):

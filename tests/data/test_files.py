@@ -123,7 +123,8 @@ def test_a_file_that_swells_absurdly_is_refused_early(tmp_path):
         (["BTCUSDT-1d-2024-01.csv", "BTCUSDT-1d-2024-02.csv"], "BTCUSDT-1d"),
         (["x_jan.csv", "x_february.csv"], "x"),
         (["x.csv", "x (1).csv"], "x"),
-        (["ETH/2024/part1.csv", "ETH/2024/part2.csv"], None),
+        (["ETH/2024/part1.csv", "ETH/2024/part2.csv"], "ETH"),
+        (["old.csv", "new.csv"], "asset"),
         (["2023/x.csv", "2024/x.csv"], "x"),
     ],
 )
@@ -132,13 +133,14 @@ def test_months_of_one_symbol_are_joined(tmp_path, names, symbol):
     write(folder, dict(zip(names, [BARS[:30], BARS[29:]], strict=True)))
     bars = load_bars(folder / "**/*.csv")
     assert_same(bars, BARS)
-    assert bars.attrs["symbol"] == (symbol or "ETH")
+    assert bars.attrs["symbol"] == symbol
 
 
 @pytest.mark.parametrize(
     ("names", "symbols"),
     [
         (["AAA.csv", "MAR.csv"], ["AAA", "MAR"]),
+        (["gold.csv", "oil.csv"], ["gold", "oil"]),
         (["000001.SZ.csv", "600519.SS.csv"], ["000001.SZ", "600519.SS"]),
         (["2002.TW.csv", "2330.TW.csv"], ["2002.TW", "2330.TW"]),
         (["AAA/daily.csv", "BBB/daily.csv"], ["AAA", "BBB"]),
