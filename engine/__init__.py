@@ -1,0 +1,60 @@
+"""Candlebus: backtesting, reinforcement learning and paper trading through one simulated broker."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from engine.analysis.result import Result
+    from engine.core.errors import LookAheadError, UserError
+    from engine.core.events import Bar, Fill, Rejection
+    from engine.core.orders import Order
+    from engine.core.strategy import Strategy
+    from engine.core.vector import VectorStrategy
+    from engine.data.frames import as_frames
+    from engine.data.load import load_bars
+    from engine.loader import load_strategy
+    from engine.simulation import run
+
+__version__ = "0.1.0"
+__all__ = [
+    "Bar",
+    "Fill",
+    "LookAheadError",
+    "Order",
+    "Rejection",
+    "Result",
+    "Strategy",
+    "UserError",
+    "VectorStrategy",
+    "as_frames",
+    "load_bars",
+    "load_strategy",
+    "run",
+]
+
+# Imported on first use, so that a command loads only what it needs.
+_HOMES = {
+    "Bar": "core.events",
+    "Fill": "core.events",
+    "LookAheadError": "core.errors",
+    "Order": "core.orders",
+    "Rejection": "core.events",
+    "Result": "analysis.result",
+    "Strategy": "core.strategy",
+    "UserError": "core.errors",
+    "VectorStrategy": "core.vector",
+    "as_frames": "data.frames",
+    "load_bars": "data.load",
+    "load_strategy": "loader",
+    "run": "simulation",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'engine' has no attribute {name!r}")
+        return getattr(import_module(f"engine.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_HOMES]

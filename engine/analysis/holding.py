@@ -1,0 +1,27 @@
+"""The yardstick: what the `buy_and_hold` strategy makes on the same bars, through the same broker."""
+
+from collections import defaultdict
+
+from engine.core.broker import Broker
+from engine.core.kernel.state import TARGET_WEIGHT
+from engine.core.ledger import Ledger
+from engine.core.settings import BrokerSettings
+from engine.core.tape import Tape
+
+
+def hold(tape: Tape, settings: BrokerSettings, first_step: int, last_step: int) -> Ledger:
+    """Buy an equal weight of each symbol after its first bar. Only the timestamps that can fill are visited."""
+    listings = defaultdict(list)
+    for slot, (series, row) in enumerate(zip(tape.series, tape.rows_before(first_step), strict=True)):
+        if row < len(series):
+            listings[int(tape.times.searchsorted(series.times[row]))].append(slot)
+    broker = Broker(settings, tape)
+    step = first_step
+    while step <= last_step:
+        broker.match(broker.turn_to(step))
+        for slot in listings.pop(step, ()):
+            broker.target(broker.lanes[slot], TARGET_WEIGHT, 1 / len(broker.lanes))
+        broker.match_close()
+        step = step + 1 if broker.open_count or broker.account.borrowed else min(listings, default=last_step + 1)
+    broker.turn_to(last_step)
+    return broker.ledger(first_step, settings.cash, {})

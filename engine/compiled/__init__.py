@@ -1,0 +1,1 @@
+"""The kernel under numba. Importing a module of this package loads numba."""

@@ -1,0 +1,94 @@
+"""The TOML config, typed."""
+
+import math
+import re
+import tomllib
+from collections.abc import Sequence
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from engine.core.errors import UserError
+from engine.core.schema import convert
+from engine.core.settings import Share, broker_settings
+from engine.data.settings import DataSettings
+from engine.data.text import read_text
+from engine.overrides import apply_overrides
+from engine.plugins import plugin_name
+
+MAX_CONFIG_BYTES = 2**20
+_OUTPUT_FILES = ("summary.json", "report.html", "bars.csv", "warmup.csv")
+
+
+class Split(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    validation: Share = 0.0
+    test: Share = 0.0
+
+    def __post_init__(self) -> None:
+        if self.validation + self.test >= 1:
+            raise ValueError("validation and test must add up to less than 1, to leave bars for training")
+
+    def boundaries(self, bars: int) -> tuple[int, int]:
+        """The steps at which the validation and the test parts begin."""
+        # As the decimals that were typed: in floats, 1 - 0.16 - 0.2 is not 0.64.
+        validation, test = Fraction(repr(self.validation)), Fraction(repr(self.test))
+        return math.floor(bars * (1 - validation - test)), math.floor(bars * (1 - test))
+
+
+class StrategyEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    use: str
+    name: str = ""
+    params: dict[str, Any] = {}
+
+    @property
+    def label(self) -> str:
+        return self.name or plugin_name(self.use)
+
+
+class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    data: DataSettings = DataSettings()
+    split: Split = Split()
+    broker: dict[str, Any] = {}  # only the keys given, since an exchange supplies defaults for the others
+    strategies: list[StrategyEntry] = []
+    notes: list[str] = []  # shown beside the figures
+
+
+def load_config(path: Path, overrides: Sequence[str] = ()) -> Config:
+    return config_from(read_config(path, overrides), path)
+
+
+def read_config(path: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
+    """The file's table with `overrides` applied, not yet checked."""
+    if path.is_file() and path.stat().st_size > MAX_CONFIG_BYTES:
+        raise UserError(f"{path}: a config is a TOML file of at most 1 MB; a bar file is named in it, as [data] path")
+    try:
+        table = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        hint = "; write a Windows path in single quotes" if re.search("backslash|escape|hex", str(error), re.I) else ""
+        raise UserError(f"{path}: not valid TOML: {error}{hint}") from None
+    apply_overrides(table, list(overrides))
+    return table
+
+
+def config_from(table: dict[str, Any], origin: object) -> Config:
+    """`origin` is what errors call the table."""
+    try:
+        config = convert(table, Config)
+        broker_settings(config.broker)
+        _check_names([entry.label for entry in config.strategies])
+    except UserError as error:
+        raise UserError(f"{origin}: {error}") from None
+    return config
+
+
+def _check_names(names: list[str]) -> None:
+    """Each becomes a folder, on any system."""
+    seen = set()
+    for name in names:
+        if re.search(r'[/\\:*?"<>|\x00-\x1f]|^\.|[. ]$|^$', name) or name.lower() in _OUTPUT_FILES or len(name) > 100:
+            raise UserError(f"the strategy name {name!r} cannot be a folder's name; give it a plainer `name`")
+        if name.casefold() in seen:
+            raise UserError(f"two strategies are called {name!r}; give each its own `name`")
+        seen.add(name.casefold())

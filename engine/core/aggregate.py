@@ -1,0 +1,77 @@
+"""Longer bars from shorter ones, aligned to the clock in UTC. Weeks start on Monday."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.core.errors import UserError
+from engine.core.series import BarSeries
+from engine.core.tape import Tape
+from engine.core.timeframe import DAY, MONTH, WEEK, format_timeframe
+
+_FIRST_MONDAY = 4 * DAY  # of 1970
+_REDUCERS = {"high": np.maximum, "low": np.minimum, "volume": np.add}
+
+
+def period_start(times: NDArray[np.int64], length: int, later: int = 0) -> NDArray[np.int64]:
+    """When the period that holds each time opens, or the one `later` periods on."""
+    if length % MONTH == 0:
+        count = length // MONTH
+        months = times.view("M8[ns]").astype("M8[M]").view(np.int64)
+        return ((months // count + later) * count).view("M8[M]").astype("M8[ns]").view(np.int64)
+    origin = _FIRST_MONDAY if length % WEEK == 0 else 0
+    return ((times - origin) // length + later) * length + origin
+
+
+class Aggregator:
+    """Keeps `finished`, the tape of the periods that `source` has completed."""
+
+    def __init__(self, source: Tape, length: int) -> None:
+        base = source.bar_length
+        if base and (length < base or (DAY if length % MONTH == 0 and base != MONTH else length) % base):
+            raise UserError(
+                f"timeframe {format_timeframe(length)} cannot be built from {format_timeframe(base)} bars; "
+                "it must be a whole multiple of their length"
+            )
+        self.source = source
+        self.length = length
+        self._used = [0] * len(source.series)
+        empty = [BarSeries(series.symbol, series.columns(0, 0)) for series in source.series]
+        self.finished = Tape(empty, length)
+        self.update()
+
+    def update(self) -> None:
+        """Take in what `source` has gained."""
+        if not len(self.source):
+            return
+        unfinished = int(period_start(self.closes(self.source.times[-1:]), self.length)[0])
+        gained = {}
+        for slot, series in enumerate(self.source.series):
+            first, last = self._used[slot], series.rows_before(unfinished)
+            if last > first:
+                gained[series.symbol] = self._combine(series.columns(first, last))
+                self._used[slot] = last
+        self.finished.extend(gained)
+
+    def closes(self, times: NDArray[np.int64]) -> NDArray[np.int64]:
+        """When the source's bars that open at `times` close."""
+        base = self.source.bar_length
+        return period_start(times, base, later=1) if base == MONTH else times + base
+
+    def last_steps(self, times: NDArray[np.int64]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+        """For the periods that open at `times`: the source's last step in each, and whether it closes the period.
+
+        If it does not (the market shut, or bars are missing), only the next timestamp shows that the period is over.
+        """
+        ends = period_start(times, self.length, later=1)
+        steps = self.source.times.searchsorted(ends) - 1
+        return steps, self.closes(self.source.times[steps]) >= ends
+
+    def _combine(self, columns: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        starts = period_start(columns["times"], self.length)
+        firsts = np.flatnonzero(np.diff(starts, prepend=starts[0] - 1))
+        lasts = np.append(firsts[1:], len(starts)) - 1
+        combined = {name: values[lasts] for name, values in columns.items()}
+        combined |= {name: reducer.reduceat(columns[name], firsts) for name, reducer in _REDUCERS.items()}
+        return combined | {"times": starts[firsts], "open": columns["open"][firsts]}

@@ -1,0 +1,261 @@
+"""One account's orders and their fates. The arithmetic is the kernel's."""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+
+from engine.core import brackets, inside
+from engine.core.events import Bar, Fill, Rejection
+from engine.core.kernel import state
+from engine.core.kernel.execution import match_alone
+from engine.core.kernel.margin import years_between
+from engine.core.kernel.marks import mark
+from engine.core.kernel.phases import match_close, match_timestamp, refuse_wiped_out, retarget
+from engine.core.kernel.sizing import aim_at_close
+from engine.core.kernel.state import NEVER, OPEN, REJECTED, Ticket
+from engine.core.lane import Lane
+from engine.core.ledger import FillRow, InterestRow, Ledger
+from engine.core.orders import Order
+from engine.core.settings import BrokerSettings, market_rules, open_account
+from engine.core.tape import Tape
+from engine.core.timeframe import DAY, SECOND
+
+NO_BAR = Bar("", datetime.fromtimestamp(0, UTC), 0.0, 0.0, 0.0, 0.0, 0.0)
+
+
+class Broker:
+    def __init__(self, settings: BrokerSettings, tape: Tape) -> None:
+        self.tape = tape
+        self.account = open_account(settings)
+        self.lanes = [
+            Lane(slot, **market_rules(settings, symbol), bar=NO_BAR, symbol=symbol)
+            for slot, symbol in enumerate(tape.symbols)
+        ]
+        self.lane_of = {lane.symbol: lane for lane in self.lanes}
+        self.orders: list[Order] = []
+        self.fills: list[FillRow] = []
+        self.interest: list[InterestRow] = []
+        self.open_count = 0
+        # Events wait here for the strategy, and are made only if it listens.
+        self.notices: list[Fill | Rejection] = []
+        self.reports_fills = self.reports_rejections = False
+        self.on_change: Callable[[Order], object] | None = None  # told of each order that fills, ends or moves
+        self.due: list[Order] = []  # the orders that the timestamp being matched may reach
+        self.due_at_close: list[Order] = []
+        self.new_legs: list[Order] = []
+        self._marked = (NEVER, 0, 0.0)
+
+    def turn_to(self, step: int) -> list[Bar]:
+        """Jump to `step`, over timestamps with nothing to match, and return its bars."""
+        self.account.step = step
+        bars = []
+        for lane, series, rows in zip(self.lanes, self.tape.series, self.tape.rows_before(step + 1), strict=True):
+            if rows:
+                lane.bar = bar = series.bar(rows - 1)
+                lane.step = int(self.tape.times.searchsorted(series.times[rows - 1]))
+                if lane.step == step:
+                    bars.append(bar)
+        return bars
+
+    def equity(self) -> float:
+        """At the latest closes."""
+        step, fills, equity = self._marked
+        if step != self.account.step or fills != len(self.fills):
+            equity = mark(self.account, self.lanes, False)
+            self._marked = (self.account.step, len(self.fills), equity)
+        return equity
+
+    def submit(self, lane: Lane, order: Order) -> Order:
+        """Take a strategy's order, whose id is the next."""
+        self.admit(lane, order)
+        if self.account.wiped_out_step != NEVER:
+            refuse_wiped_out(order, self)
+        elif not order.limit_price and not order.armed:
+            order.queued = lane.target_id in lane.open
+            lane.market[order.id] = order
+            if self.account.fills_at_close:
+                self.due_at_close.append(order)
+                self.match_close()
+        return order
+
+    def target(self, lane: Lane, sizing: int, amount: float) -> Order | None:
+        count = len(self.orders)
+        if sizing == state.TARGET_WEIGHT:
+            self.account.target_equity = self.equity()
+        order_id = retarget(self.account, lane, self.orders, self, sizing, amount, not lane.market)
+        if order_id > count and self.account.fills_at_close:
+            self.due_at_close.append(self.orders[-1])  # filled together, so that a rebalance sells first
+        return self.orders[order_id - 1] if order_id else None
+
+    def delay(self, lane: Lane, order: Order) -> None:
+        """Keep an order placed on another symbol's bar from any bar that opened before that one closed."""
+        step = self.account.step
+        if step >= 0 and lane.step != step:
+            order.not_before = int(self.tape.times[step] + min(self.tape.bar_length, DAY)) / SECOND
+
+    def cancel(self, order: Order) -> None:
+        if order.state == OPEN and order.cause != state.MARGIN_CALL:
+            self.withdraw(order, state.BY_STRATEGY)
+
+    def admit(self, lane: Lane, order: Order) -> None:
+        self.orders.append(order)
+        lane.open[order.id] = order
+        lane.watched.append(order)
+        self.open_count += 1
+
+    def match(self, bars: Sequence[Bar]) -> None:
+        """Match the open orders against this timestamp's bars, which the lanes already hold; then expire and trail."""
+        account, lane_of = self.account, self.lane_of
+        due: list[Order] = []
+        for bar in bars:
+            lane = lane_of[bar.symbol]
+            if lane.parked:
+                lane.wake()
+            for order in lane.watched:
+                if order.state == OPEN and (not order.not_before or bar.time.timestamp() >= order.not_before):
+                    due.append(order)
+
+        if account.cash_only and len(due) == 1 and (order := due[0]).protection is None:
+            qty, price, fee, maker = match_alone(account, self.lanes, order)
+            if qty or order.state != OPEN:
+                self.record(order, qty, price, fee, maker)
+        elif due or account.borrowed:
+            self.due = due
+            times, step = self.tape.times, account.step
+            years = years_between(times[max(step - 1, 0)], times[step]) if account.borrow_rate else 0.0
+            match_timestamp(account, self.lanes, self.orders, _in_priority(due), self, years)
+
+        for bar in bars:
+            lane = lane_of[bar.symbol]
+            if lane.open:
+                self._carry_over(lane, bar)
+            elif lane.watched:
+                lane.watched.clear()
+
+    def match_close(self) -> None:
+        due, self.due_at_close = [order for order in self.due_at_close if order.state == OPEN], []
+        if due:
+            match_close(self.account, self.lanes, self.orders, _in_priority(due), self)
+            self.new_legs.clear()
+
+    def expire(self, lane: Lane) -> None:
+        for order in [*lane.watched, *lane.lapsed()]:
+            if order.state == OPEN and order.expires <= lane.seen:
+                self._end(order, state.EXPIRED, state.TIME_RAN_OUT)
+
+    def _carry_over(self, lane: Lane, bar: Bar) -> None:
+        if lane.watched:
+            watched, lane.watched = lane.watched, []
+            for order in watched:
+                if order.state != OPEN:
+                    continue
+                if order.not_before and bar.time.timestamp() < order.not_before:
+                    order.expires += 1
+                    lane.watched.append(order)
+                elif order.expires <= lane.seen:
+                    self._end(order, state.EXPIRED, state.TIME_RAN_OUT)
+                else:
+                    lane.park(order)
+        if lane.parked:
+            if lane.expiries and lane.expiries[0][0] <= lane.seen:
+                self.expire(lane)
+            if lane.trailing:
+                brackets.move_trailing_stops(self, lane)
+
+    # The kernel's `Book`.
+
+    def record(self, order: Ticket, qty: float, price: float, fee: float, maker: bool) -> None:
+        order = self.orders[order.id - 1]
+        lane = self.lanes[order.slot]
+        if order.state != OPEN:
+            self._retire(lane, order)
+        elif qty and self.on_change:
+            self.on_change(order)
+        if qty:
+            account = self.account
+            row = (account.step, lane.slot, order.id, qty, price, fee, maker, account.cash, lane.position)
+            self.fills.append(row)
+            if self.reports_fills:
+                self.notices.append(self.describe(row))
+            if lane.legs or order.protection or order.sibling_id:
+                brackets.follow_fill(self, lane, order, qty, price)
+        elif order.state == REJECTED and self.reports_rejections:
+            time = self.tape.time_at(max(self.account.step, 0))
+            self.notices.append(Rejection(time, order.symbol, order.side, order.reason, order.id, order.tag))
+
+    def record_interest(self, amount: float) -> None:
+        self.interest.append((self.account.step, amount, self.account.cash))
+
+    def add_target(self, slot: int, sizing: int, amount: float) -> Order:
+        lane = self.lanes[slot]
+        order = Order(len(self.orders) + 1, slot, self.account.step, state.BUY, sizing, amount, symbol=lane.symbol)
+        aim_at_close(self.account, lane, order)
+        self.admit(lane, order)
+        return order
+
+    def withdraw(self, order: Ticket, cause: int) -> None:
+        self._end(self.orders[order.id - 1], state.CANCELLED, cause)
+
+    def match_guards(self) -> None:
+        inside.match_guards(self)
+
+    def match_range(self) -> None:
+        inside.match_range(self)
+
+    def describe(self, row: FillRow) -> Fill:
+        step, _, order_id, qty, price, fee, maker, _, _ = row
+        order = self.orders[order_id - 1]
+        return Fill(
+            time=self.tape.time_at(step),
+            symbol=order.symbol,
+            side="buy" if qty > 0 else "sell",
+            qty=abs(qty),
+            price=price,
+            fee=fee,
+            liquidity="maker" if maker else "taker",
+            order_id=order_id,
+            tag=order.tag,
+        )
+
+    def ledger(self, first_step: int, opening_cash: float, opening_positions: dict[int, tuple[float, float]]) -> Ledger:
+        """The record so far. It shares the broker's lists, so take another after more trading."""
+        return Ledger(
+            first_step=first_step,
+            last_step=self.account.step,
+            opening_cash=opening_cash,
+            opening_positions=opening_positions,
+            fill_rows=self.fills,
+            interest_rows=self.interest,
+            orders=self.orders,
+            final_equity=self.equity(),
+            final_cash=self.account.cash,
+            ambiguous_bars=self.account.ambiguous_bars,
+            wiped_out_step=self.account.wiped_out_step,
+        )
+
+    def _end(self, order: Order, fate: int, cause: int) -> None:
+        order.state = fate
+        order.cause = cause
+        self._retire(self.lanes[order.slot], order)
+
+    def _retire(self, lane: Lane, order: Order) -> None:
+        del lane.open[order.id]
+        self.open_count -= 1
+        if lane.market:
+            lane.market.pop(order.id, None)
+        if order.parent_id:
+            del lane.legs[order.id]
+            lane.trailing.pop(order.id, None)
+        if lane.parked and not lane.open:
+            lane.clear()
+        if self.on_change:
+            self.on_change(order)
+
+
+def _in_priority(orders: list[Order]) -> list[int]:
+    """Their ids, oldest first. One bar's targets go by symbol, so the order of the calls changes nothing."""
+
+    def priority(order: Order) -> tuple[int, int, int]:
+        rebalances = order.is_target and not order.queued and order.cause != state.MARGIN_CALL
+        return order.step, order.slot if rebalances else -1, order.id
+
+    return [order.id for order in (sorted(orders, key=priority) if len(orders) > 1 else orders)]

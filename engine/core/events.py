@@ -1,0 +1,39 @@
+"""What a strategy is told."""
+
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+Side = Literal["buy", "sell"]
+
+
+class Bar(msgspec.Struct, frozen=True, gc=False):
+    symbol: str
+    time: datetime  # when it opened, in UTC
+    open: float
+    high: float
+    low: float
+    close: float
+    volume: float
+
+
+class Fill(msgspec.Struct, frozen=True, gc=False):
+    time: datetime  # of the bar it filled in
+    symbol: str
+    side: Side
+    qty: float
+    price: float
+    fee: float
+    liquidity: Literal["maker", "taker"]
+    order_id: int
+    tag: str
+
+
+class Rejection(msgspec.Struct, frozen=True, gc=False):
+    time: datetime
+    symbol: str
+    side: Side
+    reason: str
+    order_id: int
+    tag: str

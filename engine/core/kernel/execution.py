@@ -1,0 +1,133 @@
+"""The life of an order on a bar: cross, slip, size, check, charge, settle.
+
+A fill is (signed units, price, fee). With 0 units nothing traded, and the order's state says whether it lives on.
+"""
+
+from collections.abc import Sequence
+
+from engine.core.kernel.crossing import cross_at_open, range_price, reached_in_range
+from engine.core.kernel.marks import buying_power, mark, note_ambiguity, worth
+from engine.core.kernel.rounding import NOISE, SLACK, nearest_lot, round_to_lot
+from engine.core.kernel.sizing import aim, budget, size
+from engine.core.kernel.state import (
+    ALL_CASH,
+    AT_TARGET,
+    CANCELLED,
+    CAPPED,
+    FILLED,
+    PROTECTED_UNITS,
+    REJECTED,
+    TARGET_UNITS,
+    VALUE,
+    WEIGHT,
+    Account,
+    Holding,
+    Ticket,
+)
+
+
+def match_alone(account: Account, holdings: Sequence[Holding], order: Ticket) -> tuple[float, float, float, bool]:
+    """Match the only order that this timestamp reaches, in an account that cannot borrow.
+
+    Returns the fill and whether it was the maker.
+    """
+    holding = holdings[order.slot]
+    quote, maker = cross_at_open(account, holding, order)
+    if not quote:
+        if not reached_in_range(account, holding, order):
+            return 0.0, 0.0, 0.0, False
+        quote, maker = range_price(account, holding, order)
+        if not quote:
+            return 0.0, 0.0, 0.0, False
+    if order.sizing >= ALL_CASH:
+        mark(account, holdings, True)  # the smaller sizings need only the cash and the position
+    qty, price, fee = execute(account, holding, order, quote, maker)
+    return qty, price, fee, maker
+
+
+def execute(account: Account, holding: Holding, order: Ticket, quote: float, maker: bool) -> tuple[float, float, float]:
+    """Trade an order that the market has reached at `quote`."""
+    if order.sizing >= TARGET_UNITS:
+        aim(account, holding, order, quote)
+    price = quote
+    rate = holding.maker_fee if maker else holding.taker_fee
+    if account.slippage and not maker:
+        price = quote * (1.0 + order.direction * account.slippage)
+        if order.limit_price and order.direction * (price - order.limit_price) > 0:
+            price = order.limit_price
+
+    qty, cause = size(account, holding, order, quote, price, rate, False)
+    if account.in_range and qty and size(account, holding, order, quote, price, rate, True)[0] != qty:
+        note_ambiguity(account)  # it needs what another fill freed, which may have come later in the bar
+        return 0.0, 0.0, 0.0
+    if not qty:
+        refuse(order, cause)
+        return 0.0, 0.0, 0.0
+    if cause:
+        order.cause = cause
+
+    order.armed = False
+    allowed = claim_volume(account, holding, qty) if account.max_volume_share else qty
+    if allowed == qty:
+        order.state = FILLED
+    else:
+        holding.stalled_step = order.dormant_step = account.step
+        keep_remainder(account, holding, order, qty, allowed, quote)
+        if not allowed:
+            return 0.0, 0.0, 0.0
+    order.filled += allowed
+    units = order.direction * allowed
+    return units, price, settle(account, holding, units, price, rate)
+
+
+def refuse(order: Ticket, cause: int) -> None:
+    if order.filled and order.sizing >= ALL_CASH:
+        order.state = FILLED  # it was to trade what it could, and has
+        return
+    order.state = CANCELLED if cause == AT_TARGET or cause == CAPPED else REJECTED
+    order.cause = cause
+
+
+def claim_volume(account: Account, holding: Holding, qty: float) -> float:
+    """As much of `qty` as the cap still allows on this bar."""
+    if holding.volume_step != account.step:
+        holding.volume_step = account.step
+        holding.volume_used = 0.0
+    cap = account.max_volume_share * holding.bar.volume
+    left = cap - holding.volume_used
+    if qty > left + SLACK * cap:
+        qty = round_to_lot(holding, left) if left > SLACK * cap else 0.0
+    holding.volume_used += qty
+    return qty
+
+
+def keep_remainder(account: Account, holding: Holding, order: Ticket, qty: float, traded: float, quote: float) -> None:
+    if order.sizing <= PROTECTED_UNITS:
+        order.amount = nearest_lot(holding, qty - traded)
+    elif traded and (order.sizing == WEIGHT or order.sizing == VALUE):
+        money = budget(account, holding, order, quote)
+        order.amount = money * (1.0 - traded / qty) if order.cause != CAPPED else money - traded * quote
+        order.sizing = VALUE
+
+
+def settle(account: Account, holding: Holding, units: float, price: float, rate: float) -> float:
+    """Move the cash and the position, and return the fee. Nothing else changes a position."""
+    power = buying_power(account, holding, holding.mark) if account.in_range else 0.0
+    before = holding.position
+    after = nearest_lot(holding, before + units) if holding.lot else before + units
+    notional = abs(units) * price
+    fee = notional * rate
+    cash = account.cash - units * price - fee
+    # Spending all the cash leaves exactly none, whatever the division and the lot's slack left over.
+    account.cash = 0.0 if -2 * SLACK * notional < cash < NOISE * notional else cash
+    holding.position = after
+    account.net += worth(after - before, holding.mark)
+    account.gross += worth(abs(after) - abs(before), holding.mark)
+
+    if account.in_range:
+        if before * units < 0:
+            account.withheld += max(buying_power(account, holding, holding.mark) - power, 0.0)
+        if after * units > 0:
+            holding.arrived = min(holding.arrived + abs(units), abs(after))
+            holding.path_start = price
+    return fee

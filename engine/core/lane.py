@@ -1,0 +1,77 @@
+"""One symbol's open orders, kept so that a bar costs only the orders it can reach."""
+
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+
+from engine.core.kernel.crossing import touches_stop
+from engine.core.kernel.state import OPEN, Holding
+from engine.core.orders import NO_EXPIRY, Order
+
+
+@dataclass(slots=True)
+class Lane(Holding):
+    symbol: str = ""
+    seen: int = 0  # how many of its bars the strategy has
+    open: dict[int, Order] = field(default_factory=dict)
+    legs: dict[int, Order] = field(default_factory=dict)
+    trailing: dict[int, Order] = field(default_factory=dict)
+    market: dict[int, Order] = field(default_factory=dict)  # the strategy's own market orders, not its target
+    watched: list[Order] = field(default_factory=list)  # tried on the next bar, whatever its prices
+    # Heaps of (key, id, order). An order that ends stays in them until it surfaces.
+    below: list[tuple[float, int, Order]] = field(default_factory=list)
+    above: list[tuple[float, int, Order]] = field(default_factory=list)
+    expiries: list[tuple[int, int, Order]] = field(default_factory=list)
+    parked: bool = False
+
+    def wake(self) -> None:
+        """Watch the resting orders whose price the new bar reaches."""
+        bar, below, above = self.bar, self.below, self.above
+        while below and -below[0][0] >= bar.low:
+            self._watch(heappop(below)[2])
+        while above and above[0][0] <= bar.high:
+            self._watch(heappop(above)[2])
+        if self.trailing:
+            for stop in self.trailing.values():
+                if touches_stop(stop, bar) and stop not in self.watched:
+                    self.watched.append(stop)
+
+    def park(self, order: Order) -> None:
+        """Put away an order that has met a bar and is still open."""
+        if not order.rested:
+            self.schedule_expiry(order)
+        order.rested = self.parked = True
+        if order.armed and order.trail:
+            return
+        if order.armed:
+            level, waits_for_fall = order.stop_price, order.direction < 0
+        elif order.limit_price:
+            level, waits_for_fall = order.limit_price, order.direction > 0
+        else:
+            self.watched.append(order)
+            return
+        if waits_for_fall:
+            heappush(self.below, (-level, order.id, order))
+        else:
+            heappush(self.above, (level, order.id, order))
+
+    def schedule_expiry(self, order: Order) -> None:
+        if order.expires != NO_EXPIRY:
+            heappush(self.expiries, (order.expires, order.id, order))
+
+    def lapsed(self) -> list[Order]:
+        """The resting orders whose bars have run out."""
+        orders = []
+        while self.expiries and self.expiries[0][0] <= self.seen:
+            orders.append(heappop(self.expiries)[2])
+        return orders
+
+    def clear(self) -> None:
+        """Forget the ended orders, once none is open."""
+        self.below.clear()
+        self.above.clear()
+        self.expiries.clear()
+        self.parked = False
+
+    def _watch(self, order: Order) -> None:
+        if order.state == OPEN:
+            self.watched.append(order)

@@ -1,0 +1,68 @@
+"""The record of a run, the same whether the broker or a compiled loop made it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.core.orders import Order
+
+# `qty` is signed; `cash` and `position` are what the fill left.
+FILL = np.dtype(
+    [
+        ("step", "i8"),
+        ("slot", "i8"),
+        ("order_id", "i8"),
+        ("qty", "f8"),
+        ("price", "f8"),
+        ("fee", "f8"),
+        ("maker", "?"),
+        ("cash", "f8"),
+        ("position", "f8"),
+    ],
+    align=True,
+)
+FillRow = tuple[int, int, int, float, float, float, bool, float, float]
+INTEREST = np.dtype([("step", "i8"), ("amount", "f8"), ("cash", "f8")])
+InterestRow = tuple[int, float, float]
+
+
+@dataclass
+class Ledger:
+    first_step: int
+    last_step: int
+    opening_cash: float
+    fill_rows: list[FillRow] | NDArray[np.void]
+    interest_rows: list[InterestRow] | NDArray[np.void]
+    orders: list[Order] | NDArray[np.void]
+    final_equity: float
+    final_cash: float
+    ambiguous_bars: int
+    wiped_out_step: int
+    opening_positions: dict[int, tuple[float, float]] = field(default_factory=dict)  # slot: units, price
+
+    @cached_property
+    def fills(self) -> NDArray[np.void]:
+        return np.asarray(self.fill_rows, FILL)
+
+    @cached_property
+    def interest(self) -> NDArray[np.void]:
+        return np.asarray(self.interest_rows, INTEREST)
+
+    @cached_property
+    def tags(self) -> list[str]:
+        """Of every order; empty after a compiled loop, which has none."""
+        return [order.tag for order in self.orders] if isinstance(self.orders, list) else []
+
+    def order_column(self, name: str, dtype: Any) -> NDArray[Any]:
+        """One field of every order. A compiled loop's orders have only the kernel's fields."""
+        if isinstance(self.orders, list):
+            read: Callable[[Order], Any] = attrgetter(name)
+            return np.fromiter(map(read, self.orders), dtype, len(self.orders))
+        if name in (self.orders.dtype.names or ()):
+            return self.orders[name].astype(dtype)
+        return np.zeros(len(self.orders), dtype)

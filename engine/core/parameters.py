@@ -1,0 +1,88 @@
+"""A strategy's parameters: its annotated class attributes."""
+
+import copy
+import inspect
+import sys
+from functools import cache
+from pathlib import Path
+from typing import Any, ClassVar, get_args, get_origin
+
+import msgspec
+import numpy as np
+
+from engine.core.errors import UserError, did_you_mean
+
+
+class MissingParameterError(UserError, AttributeError):
+    pass
+
+
+class Required:
+    """Stands in for the default that an annotated attribute lacks, so that reading it names the cause."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        raise MissingParameterError(f"{owner.__name__} needs the parameter {self.name!r}; give it in `params`")
+
+
+@cache
+def parameter_types(kind: type) -> dict[str, Any]:
+    types = {}
+    for base in reversed(kind.__mro__):
+        for name, hint in inspect.get_annotations(base).items():
+            resolved = _resolve(hint, base)
+            if not name.startswith("_") and ClassVar not in (resolved, get_origin(resolved)):
+                types[name] = resolved
+    return types
+
+
+def checked_parameters(kind: type, given: dict[str, Any]) -> dict[str, Any]:
+    """The attributes for a new instance: `given` in the annotated types, and its own copy of each mutable default."""
+    types = parameter_types(kind)
+    defaults = {name: inspect.getattr_static(kind, name, None) for name in types}
+    values = {name: copy.copy(value) for name, value in defaults.items() if isinstance(value, list | dict | set)}
+    for name, value in given.items():
+        if name not in types or isinstance(defaults[name], property):
+            raise UserError(f"{kind.__name__} has no parameter {name!r}; {did_you_mean(name, types)}")
+        try:
+            values[name] = _as_type(value, types[name])
+        except msgspec.ValidationError as error:
+            problem = str(error).replace("`", "")
+            raise UserError(
+                f"{kind.__name__} parameter {name} = {value!r:.80}: {problem[0].lower()}{problem[1:]}"
+            ) from None
+    return values
+
+
+def is_path(hint: Any) -> bool:
+    return hint is Path or Path in get_args(hint)
+
+
+def _as_type(value: Any, hint: Any) -> Any:
+    if is_path(hint) and isinstance(value, str | Path):
+        return Path(value)
+    if isinstance(value, np.generic):
+        value = value.item()
+    if hint in (list, dict, set) and isinstance(value, hint):
+        return value
+    if not isinstance(value, str | int | float | list | tuple | dict | None) and hint not in (str, int, float, bool):
+        return value  # an object of the user's own, which no config file can hold
+    try:
+        converted = msgspec.convert(value, hint)
+    except TypeError:  # a type that msgspec cannot check
+        return value
+    # The caller's own list or dict, so that it can collect what the strategy puts there.
+    return (
+        value if isinstance(value, list | dict) and type(value) is type(converted) and value == converted else converted
+    )
+
+
+def _resolve(hint: Any, owner: type) -> Any:
+    if not isinstance(hint, str):
+        return hint
+    try:
+        return eval(hint, getattr(sys.modules.get(owner.__module__), "__dict__", {}))
+    except NameError:  # imported only for type checking
+        return Any

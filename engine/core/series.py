@@ -1,0 +1,119 @@
+"""One symbol's bars as columns that can grow."""
+
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+from itertools import accumulate, chain, repeat
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from engine.core.events import Bar
+
+FIELDS = ("open", "high", "low", "close", "volume")
+EPOCH = datetime.fromtimestamp(0, UTC)
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+
+
+class Column:
+    """A read-only array that grows at the end, in amortised constant time."""
+
+    def __init__(self, values: NDArray[Any]) -> None:
+        self._buffer = values
+        self._publish(len(values))
+
+    def extend(self, values: NDArray[Any]) -> None:
+        if not len(values):
+            return
+        used, needed = len(self.values), len(self.values) + len(values)
+        if needed > len(self._buffer):
+            self._buffer = np.empty(needed + needed // 4 + 64, self._buffer.dtype)
+            self._buffer[:used] = self.values
+        self._buffer[used:needed] = values
+        self._publish(needed)
+
+    def _publish(self, count: int) -> None:
+        self.values = self._buffer[:count]
+        self.values.flags.writeable = False
+
+
+class BarSeries:
+    """`times` are nanoseconds since 1970, at each bar's open."""
+
+    times: NDArray[np.int64]
+    open: NDArray[np.float64]
+    high: NDArray[np.float64]
+    low: NDArray[np.float64]
+    close: NDArray[np.float64]
+    volume: NDArray[np.float64]
+
+    def __init__(self, symbol: str, columns: Mapping[str, NDArray[Any]], frame: pd.DataFrame | None = None) -> None:
+        self.symbol = symbol
+        self._columns = {name: Column(values) for name, values in columns.items()}
+        self._frame = frame
+        self._publish()
+
+    @classmethod
+    def of(cls, symbol: str, frame: pd.DataFrame) -> "BarSeries":
+        """From a checked frame, without a copy of its prices."""
+        return cls(symbol, columns_of(frame), frame)
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def columns(self, first: int = 0, last: int | None = None) -> dict[str, NDArray[Any]]:
+        return {name: column.values[first:last] for name, column in self._columns.items()}
+
+    def extend(self, columns: Mapping[str, NDArray[Any]]) -> None:
+        for name, column in self._columns.items():
+            column.extend(columns[name])
+        self._frame = None
+        self._publish()
+
+    def frame(self) -> pd.DataFrame:
+        """The bars as `indicator` functions get them, with any columns of the user's own."""
+        if self._frame is None:
+            columns = self.columns()
+            index = time_index(columns.pop("times"))
+            self._frame = pd.DataFrame(columns, index, copy=False)
+        return self._frame
+
+    def rows_before(self, time: int) -> int:
+        return int(self.times.searchsorted(time))
+
+    def bar(self, row: int) -> Bar:
+        time = as_datetime(self.times[row])
+        return Bar(self.symbol, time, *(getattr(self, name).item(row) for name in FIELDS))
+
+    def bars(self, first: int, chunk: int) -> Iterator[Bar]:
+        """The bars from row `first` to today's end, made `chunk` at a time so that memory stays flat."""
+        end = len(self)
+        return chain.from_iterable(self._chunk(row, min(row + chunk, end)) for row in range(first, end, chunk))
+
+    def _chunk(self, first: int, last: int) -> Iterator[Bar]:
+        # Adding a timedelta is the cheapest way to make an aware datetime.
+        gaps = np.diff(self.times[first:last] // 1000).view("m8[us]")
+        steps = repeat(gaps[0].item()) if len(gaps) and gaps.min() == gaps.max() else gaps.tolist()
+        times = accumulate(steps, initial=as_datetime(self.times[first]))
+        prices = (getattr(self, name)[first:last].tolist() for name in FIELDS)
+        return map(Bar, repeat(self.symbol), times, *prices)
+
+    def _publish(self) -> None:
+        for name in ("times", *FIELDS):
+            setattr(self, name, self._columns[name].values)
+
+
+def columns_of(frame: pd.DataFrame) -> dict[str, NDArray[Any]]:
+    index = pd.DatetimeIndex(frame.index)
+    times = index.asi8  # type: ignore[attr-defined]
+    columns = {"times": times if index.unit == "ns" else times * _NANOSECONDS[index.unit]}
+    return columns | {name: values.to_numpy() for name, values in frame.items() if name != "times"}  # type: ignore[misc]
+
+
+def time_index(times: NDArray[np.int64]) -> pd.DatetimeIndex:
+    return pd.DatetimeIndex((times // 1000).view("M8[us]"), name="time").tz_localize("UTC")
+
+
+def as_datetime(time: int | np.int64) -> datetime:
+    return EPOCH + timedelta(microseconds=int(time) // 1000)

@@ -1,0 +1,130 @@
+"""Every symbol's bars on one timeline. A step is a timestamp's place on it."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from engine.core.calendar import periods_per_year, trades_through_weekends
+from engine.core.errors import UserError
+from engine.core.series import BarSeries, Column, as_datetime, time_index
+from engine.core.settings import BrokerSettings
+from engine.core.timeframe import DAY, WEEK, format_timeframe, infer_bar_length
+
+
+class Tape:
+    def __init__(self, series: list[BarSeries], bar_length: int | None = None, notes: list[str] | None = None) -> None:
+        self.series = series
+        self.symbols = [one.symbol for one in series]
+        self.bar_length = _common_bar_length(series) if bar_length is None else bar_length
+        self.notes = notes or []
+        self._timeline = Column(_union([one.times for one in series]))
+        self.times: NDArray[np.int64] = self._timeline.values
+
+    @classmethod
+    def of(cls, frames: Mapping[str, pd.DataFrame], bar_length: int | None = None) -> "Tape":
+        """From checked frames. Give `bar_length`, in nanoseconds, if there may be too few bars to tell it."""
+        notes = [
+            f"{symbol}: {note}" if len(frames) > 1 else note
+            for symbol, frame in frames.items()
+            for note in frame.attrs.get("notes", ())
+        ]
+        return cls([BarSeries.of(symbol, frame) for symbol, frame in frames.items()], bar_length, notes)
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def extend(self, columns: Mapping[str, Mapping[str, NDArray[Any]]]) -> None:
+        """Add whole timestamps, later than all so far: for each symbol that has bars, `times` and the prices."""
+        times = _union([new["times"] for new in columns.values()])
+        if len(times) and len(self) and times[0] <= self.times[-1]:
+            raise ValueError(f"bars at {as_datetime(times[0])} are not later than the last on the tape")
+        for series in self.series:
+            if series.symbol in columns:
+                series.extend(columns[series.symbol])
+        self._timeline.extend(times)
+        self.times = self._timeline.values
+        for stale in ("index", "periods_per_year"):
+            self.__dict__.pop(stale, None)
+
+    def until(self, step: int) -> "Tape":
+        """The timestamps before `step`. Nothing is copied, and nothing later can be reached."""
+        if step >= len(self):
+            return self
+        ends = self.rows_before(step)
+        series = [BarSeries(one.symbol, one.columns(0, end)) for one, end in zip(self.series, ends, strict=True)]
+        return Tape(series, self.bar_length, self.notes)
+
+    def time_at(self, step: int) -> datetime:
+        return as_datetime(self.times[step])
+
+    def step_at(self, time: object) -> int:
+        """The first step at or after `time`, which is in UTC unless it says otherwise."""
+        try:
+            stamp = pd.Timestamp(time)  # type: ignore[arg-type]
+        except (TypeError, ValueError):
+            stamp = pd.NaT  # type: ignore[assignment]
+        if pd.isna(stamp) or isinstance(time, int | float):
+            raise UserError(f"{time!r} is not a date or a time, such as '2024-03-01'")
+        return int(self.times.searchsorted(stamp.as_unit("ns").value))
+
+    def rows_before(self, step: int) -> list[int]:
+        """How many bars each symbol has before `step`."""
+        if step >= len(self):
+            return [len(series) for series in self.series]
+        return [series.rows_before(self.times[step]) for series in self.series]
+
+    @cached_property
+    def index(self) -> pd.DatetimeIndex:
+        if len(self.series) == 1:
+            return pd.DatetimeIndex(self.series[0].frame().index, name="time")
+        return time_index(self.times)
+
+    @cached_property
+    def periods_per_year(self) -> float | None:
+        return periods_per_year(self.times, self.bar_length)
+
+    def settle(self, settings: BrokerSettings) -> BrokerSettings:
+        """The settings checked against these bars, with `gap_fill` chosen by market where it was left open."""
+        settings.check_symbols(self.symbols)
+        rules = {}
+        for series in self.series:
+            if settings.max_volume_share and len(series) and not series.volume.any():
+                raise UserError(
+                    f"broker.max_volume_share is set, but {series.symbol} has no volume, so nothing could fill"
+                )
+            rules[series.symbol] = settings.of("gap_fill", series.symbol) or (
+                "book" if trades_through_weekends(series.times, self.bar_length) else "open"
+            )
+        distinct = set(rules.values())
+        return msgspec.structs.replace(settings, gap_fill=distinct.pop() if len(distinct) == 1 else rules)
+
+
+def _union(times: list[NDArray[np.int64]]) -> NDArray[np.int64]:
+    if not times:
+        return np.empty(0, np.int64)
+    longest = max(times, key=len)
+    others = [one for one in times if one is not longest and not np.array_equal(one, longest)]
+    return np.unique(np.concatenate([longest, *others])) if others else longest
+
+
+def _common_bar_length(series: list[BarSeries]) -> int:
+    lengths = [(infer_bar_length(one.times), one) for one in series if len(one) > 1]
+    if not lengths:
+        return 0
+    shortest, finest = min(lengths, key=lambda pair: pair[0])
+    for length, one in lengths:
+        # A thinly traded symbol, or a few days around a weekend, only looks coarser.
+        few_days = shortest == DAY and length < WEEK and len(one) < 5
+        if length == shortest or few_days or np.diff(one.times).min() <= shortest:
+            continue
+        raise UserError(
+            f"{finest.symbol} has {format_timeframe(shortest)} bars and {one.symbol} has {format_timeframe(length)} "
+            "bars, so the longer bar's close would show early; give one bar length, and set `timeframe` on the strategy"
+        )
+    return shortest

@@ -1,0 +1,60 @@
+"""Strategies that give all their positions at once."""
+
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from engine.core.errors import UserError
+from engine.core.events import Bar
+from engine.core.history import Indicator
+from engine.core.kernel.state import TARGET_UNITS, TARGET_WEIGHT
+from engine.core.strategy import Strategy
+
+
+class VectorStrategy(Strategy):
+    """Subclass it and write `targets`. A backtest runs it compiled, with the fills of the `on_bar` below."""
+
+    sizing: Literal["units", "weight"] = "units"
+
+    _wanted: Indicator
+    _last: dict[str, float]
+
+    def targets(self, bars: pd.DataFrame) -> Any:
+        """The position wanted after each of one symbol's bars. NaN, or the last value again, places no order."""
+        raise NotImplementedError(f"{type(self).__name__} must define targets(self, bars)")
+
+    def on_bar(self, bar: Bar) -> None:
+        wanted = self._wanted[-1]
+        if wanted == wanted and wanted != self._last.get(bar.symbol):
+            self._last[bar.symbol] = wanted
+            self._broker.target(self._focus.lane, target_sizing(self), float(checked_targets(self, wanted)))
+
+    def _prepare(self) -> None:
+        target_sizing(self)
+        self._wanted = self.indicator(self.targets)
+        if any(values.ndim != 1 for values in self._trader.indicators[-1].arrays):
+            raise UserError(f"{type(self).__name__}.targets must give one number per bar, not a table")
+        self._last = {}
+
+
+def target_sizing(strategy: VectorStrategy) -> int:
+    if strategy.sizing not in ("units", "weight"):
+        raise UserError(f"{type(strategy).__name__}.sizing must be 'units' or 'weight', not {strategy.sizing!r}")
+    return TARGET_WEIGHT if strategy.sizing == "weight" else TARGET_UNITS
+
+
+def checked_targets(strategy: VectorStrategy, values: Any) -> Any:
+    if np.isinf(values).any():
+        raise UserError(f"{type(strategy).__name__}.targets gave an infinite position; use NaN for 'no order'")
+    return values
+
+
+def changed_rows(values: NDArray[Any]) -> NDArray[np.intp]:
+    """The rows on which `VectorStrategy.on_bar` places a target."""
+    differs = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=differs[1:])
+    rows = np.flatnonzero(differs)
+    given = values[rows] == values[rows]
+    return rows if given.all() else rows[given][changed_rows(values[rows[given]])]

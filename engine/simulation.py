@@ -1,0 +1,107 @@
+"""Runs a strategy over bars."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from engine.analysis.result import Result
+from engine.core.errors import UserError
+from engine.core.ledger import Ledger
+from engine.core.settings import BrokerSettings, broker_settings
+from engine.core.strategy import Strategy
+from engine.core.tape import Tape
+from engine.core.trader import Trader, overrides
+from engine.core.vector import VectorStrategy, changed_rows, checked_targets, target_sizing
+from engine.data.frames import as_frames
+
+# Loading the compiled loop takes about as long as stepping through this many bars without it.
+_BARS_WORTH_COMPILING = 100_000
+_vector_bars_run = 0
+
+
+def run(
+    bars: pd.DataFrame | Mapping[str, pd.DataFrame],
+    strategy: Strategy | type[Strategy],
+    *,
+    start: object = None,
+    check_every_bar: bool = False,
+    **broker: Any,
+) -> Result:
+    """Backtest `strategy` on one symbol's bars, or on a mapping of symbols to bars.
+
+    Bars before `start` are history only. The other keywords are the `[broker]` settings, such as `cash` and `taker_fee`.
+    """
+    settings = broker_settings(broker)
+    if isinstance(strategy, type) and issubclass(strategy, Strategy):
+        strategy = strategy()
+    if not isinstance(strategy, Strategy):
+        raise UserError(f"run needs a Strategy, not {strategy!r:.60}; load_strategy makes one from a name")
+    tape = Tape.of(as_frames(bars))
+    first_step = 0 if start is None else tape.step_at(start)
+    if first_step >= len(tape):
+        raise UserError(
+            f"start={start} is after the last bar, {tape.time_at(-1)}" if len(tape) else "there are no bars"
+        )
+    return simulate(strategy, tape, settings, first_step, check_every_bar=check_every_bar)
+
+
+def simulate(
+    strategy: Strategy,
+    tape: Tape,
+    settings: BrokerSettings,
+    first_step: int = 0,
+    *,
+    name: str | None = None,
+    check_every_bar: bool = False,
+    compiled: bool | None = None,
+) -> Result:
+    """`run` on a tape that is already checked. `compiled` forces or forbids the compiled loop for a VectorStrategy."""
+    trader = Trader(strategy, tape, settings, first_step, check_every_bar=check_every_bar)
+    trader.start()
+    if (
+        isinstance(strategy, VectorStrategy)
+        and _may_compile(trader)
+        and (compiled or (compiled is None and _pays(tape)))
+    ):
+        return result_of(trader, name, _run_compiled(strategy, trader))
+    trader.advance()
+    trader.stop()
+    return result_of(trader, name)
+
+
+def result_of(trader: Trader, name: str | None = None, ledger: Ledger | None = None) -> Result:
+    """The result of what `trader` has traded so far."""
+    strategy, tape = trader.strategy, trader.tape
+    notes = [*tape.notes, *trader.notes]
+    ledger = ledger or trader.ledger()
+    return Result(name or type(strategy).__name__, tape, trader.settings, ledger, strategy.params, notes)
+
+
+def _may_compile(trader: Trader) -> bool:
+    hooks = ("on_bar", "on_fill", "on_reject", "on_stop")
+    return not trader.broker.orders and not any(overrides(trader.strategy, hook, VectorStrategy) for hook in hooks)
+
+
+def _pays(tape: Tape) -> bool:
+    global _vector_bars_run
+    _vector_bars_run += sum(map(len, tape.series))
+    return _vector_bars_run >= _BARS_WORTH_COMPILING
+
+
+def _run_compiled(strategy: VectorStrategy, trader: Trader) -> Ledger:
+    from engine.compiled.targets import follow_targets
+
+    steps, slots, amounts = [], [], []
+    for lane, values in zip(trader.broker.lanes, trader.indicators[-1].arrays, strict=True):
+        first = max(lane.seen, strategy.warmup)
+        rows = first + changed_rows(values[first:])
+        steps.append(trader.bus.decision_steps(lane.slot, rows))
+        slots.append(np.full(len(rows), lane.slot))
+        amounts.append(checked_targets(strategy, values[rows].astype(np.float64)))
+    columns = [np.concatenate(column) for column in (steps, slots, amounts)]
+    if len(steps) > 1:
+        in_time = np.argsort(columns[0], kind="stable")
+        columns = [column[in_time] for column in columns]
+    return follow_targets(trader.broker, target_sizing(strategy), *columns)

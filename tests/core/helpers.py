@@ -1,0 +1,47 @@
+import numpy as np
+import pandas as pd
+
+from engine import Strategy, run
+
+FLAT = [100, 100.5, 99.5, 100]
+FREE = {"cash": 1000, "maker_fee": 0, "taker_fee": 0, "gap_fill": "open"}
+
+
+def candles(rows, start="2024-01-01", freq="1D"):
+    rows = [[*row, 1e6][:5] for row in rows]
+    index = pd.date_range(start, periods=len(rows), freq=freq, tz="UTC")
+    return pd.DataFrame(rows, index, ["open", "high", "low", "close", "volume"], dtype=float)
+
+
+def random_bars(seed, count=80, freq="1D", volatility=0.02, start="2024-01-01"):
+    """A walk with gaps between bars."""
+    random = np.random.default_rng(seed)
+    path = 100 * np.exp(np.cumsum(random.normal(0, volatility / 2, (count, 4)))).reshape(count, 4)
+    rows = np.column_stack([path[:, 0], path.max(1), path.min(1), path[:, 3], random.integers(0, 60, count)])
+    return candles(rows.tolist(), start, freq)
+
+
+class Scripted(Strategy):
+    """Makes the `calls` listed for each on_bar, counted from 0."""
+
+    calls: dict = {}  # noqa: RUF012
+
+    def on_start(self):
+        self.count = 0
+
+    def on_bar(self, bar):
+        for method, arguments in self.calls.get(self.count, ()):
+            getattr(self, method)(**arguments)
+        self.count += 1
+
+
+def play(rows, calls, **broker):
+    bars = rows if isinstance(rows, dict | pd.DataFrame) else candles(rows)
+    return run(bars, Scripted(calls=calls), **FREE | broker)
+
+
+def fills_of(result):
+    """As (bar, side, qty, price)."""
+    fills = result.fills
+    bars = result.equity.index.get_indexer(fills["time"]).tolist()
+    return list(zip(bars, fills["side"], fills["qty"].round(8), fills["price"].round(8), strict=True))
