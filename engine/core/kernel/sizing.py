@@ -13,6 +13,7 @@ from engine.core.kernel.state import (
     BUY,
     CANNOT_AFFORD,
     CAPPED,
+    MARGIN_CALL,
     NO_CAUSE,
     NOTHING_HELD,
     PROTECTED_UNITS,
@@ -117,7 +118,7 @@ def size(
         return 0.0, why_nothing(account, order)
     held = -order.direction * holding.position
     closable = held - holding.arrived if strict and held > 0 else held
-    if qty == closable or sizing == PROTECTED_UNITS:
+    if qty == closable or sizing == PROTECTED_UNITS or order.cause == MARGIN_CALL:
         return qty, NO_CAUSE
 
     cause = NO_CAUSE

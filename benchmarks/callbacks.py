@@ -1,0 +1,142 @@
+"""The callback workloads beside raptorbt and backtesting.py, each timed through to its final equity."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import redirect_stderr
+from io import StringIO
+
+os.environ["RAPTORBT_NO_VERSION_CHECK"] = "1"  # or importing it makes a network request
+
+import backtesting
+import pandas as pd
+import raptorbt
+from raptorbt.strategy import orders
+
+from benchmarks.harness import Comparison, cpu_seconds, report, seeded_bars
+from engine import Bar, Strategy, run
+
+BARS = 100_000
+PEER_BARS = {"raptorbt": BARS, "backtesting.py": 20_000}  # its cost per bar grows with its closed trades
+CASH, FEE, OFFSET = 100_000.0, 0.0005, 0.0005
+
+
+def sma_spread(close: pd.Series) -> pd.Series:
+    return close.rolling(10).mean() - close.rolling(30).mean()
+
+
+class Idle(Strategy):
+    def on_bar(self, bar: Bar) -> None:
+        self.last = bar.close
+
+
+class Cross(Strategy):
+    def on_start(self) -> None:
+        self.spread = self.indicator(lambda bars: sma_spread(bars["close"]))
+
+    def on_bar(self, bar: Bar) -> None:
+        if self.spread[-1] > 0 and not self.position:
+            self.buy(1)
+        elif self.spread[-1] < 0 and self.position:
+            self.sell(1)
+
+
+class Quote(Strategy):
+    def on_bar(self, bar: Bar) -> None:
+        if self.position:
+            self.sell(1, limit=bar.close * (1 + OFFSET), good_for=1)
+        else:
+            self.buy(1, limit=bar.close * (1 - OFFSET), good_for=1)
+
+
+class RaptorIdle(raptorbt.Strategy):
+    def on_bar(self, ctx) -> None:
+        self.last = ctx.bar.close
+
+
+class RaptorCross(raptorbt.Strategy):
+    """Reads a list made beforehand, which is quicker than raptorbt's own indicators."""
+
+    def __init__(self, close: pd.Series) -> None:
+        super().__init__()
+        self.spreads = iter(sma_spread(close).tolist())
+
+    def on_bar(self, ctx) -> None:
+        spread = next(self.spreads)
+        if spread > 0 and ctx.is_flat:
+            self.submit_order(orders.Market(side="buy", units=1))
+        elif spread < 0 and not ctx.is_flat:
+            self.close_position()
+
+
+class RaptorQuote(raptorbt.Strategy):
+    def on_bar(self, ctx) -> None:
+        self.cancel_all_orders()
+        if ctx.is_flat:
+            self.submit_order(orders.Limit(side="buy", price=ctx.bar.close * (1 - OFFSET), units=1))
+        else:
+            self.submit_order(orders.Limit(side="sell", price=ctx.bar.close * (1 + OFFSET), units=1))
+
+
+class PyIdle(backtesting.Strategy):
+    def init(self) -> None:
+        pass
+
+    def next(self) -> None:
+        self.last = self.data.Close[-1]
+
+
+class PyCross(backtesting.Strategy):
+    def init(self) -> None:
+        self.spread = self.I(sma_spread, self.data.Close.s)
+
+    def next(self) -> None:
+        if self.spread[-1] > 0 and not self.position:
+            self.buy(size=1)
+        elif self.spread[-1] < 0 and self.position:
+            self.position.close()
+
+
+class PyQuote(PyIdle):
+    def next(self) -> None:
+        for order in self.orders:
+            order.cancel()
+        if self.position:
+            self.sell(size=1, limit=self.data.Close[-1] * (1 + OFFSET))
+        else:
+            self.buy(size=1, limit=self.data.Close[-1] * (1 - OFFSET))
+
+
+def raptor_columns(bars: pd.DataFrame) -> dict:
+    return {"timestamps": bars.index.as_unit("ns").asi8, **{name: bars[name].to_numpy(copy=True) for name in bars}}
+
+
+def run_raptor(strategy: raptorbt.Strategy, columns: dict) -> float:
+    config = raptorbt.BacktestConfig(initial_capital=CASH, fees=FEE, fill_timing="next_bar_open")
+    return raptorbt.run_strategies([strategy], {"A": columns}, config, bar_stamp="close")[0].result.metrics.end_value
+
+
+def run_backtesting_py(strategy: type, bars: pd.DataFrame) -> float:
+    with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
+        return backtesting.Backtest(bars, strategy, cash=CASH, commission=FEE).run()["Equity Final [$]"]
+
+
+def compare(workload: str, target: float, ours: type, raptor, theirs: type, bars: pd.DataFrame) -> Comparison:
+    columns, titled = raptor_columns(bars), bars.iloc[: PEER_BARS["backtesting.py"]].rename(columns=str.title)
+    seconds = {
+        "raptorbt": cpu_seconds(lambda: run_raptor(raptor(), columns)),
+        "backtesting.py": cpu_seconds(lambda: run_backtesting_py(theirs, titled)),
+    }
+    own = cpu_seconds(lambda: run(bars, ours(), cash=CASH).summary["final_equity"])
+    return Comparison(workload, "bars/s", BARS / own, {name: PEER_BARS[name] / seconds[name] for name in seconds}, target)
+
+
+def comparisons() -> Iterator[Comparison]:
+    bars = seeded_bars(BARS)
+    yield compare("Idle callback", 2, Idle, RaptorIdle, PyIdle, bars)
+    yield compare("SMA cross in a callback", 2, Cross, lambda: RaptorCross(bars["close"]), PyCross, bars)
+    yield compare("A limit order on every bar", 5, Quote, RaptorQuote, PyQuote, bars)
+
+
+if __name__ == "__main__":
+    report(comparisons())

@@ -1,0 +1,294 @@
+"""Seeded random orders on random bars."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal, assert_series_equal
+
+from engine import Strategy, VectorStrategy, load_strategy, run
+from engine.core.series import columns_of
+from engine.core.settings import broker_settings
+from engine.core.tape import Tape
+from engine.core.trader import Trader
+from engine.simulation import result_of, simulate
+from tests.core.helpers import random_bars
+
+SEEDS = range(120)
+
+
+class RandomOrders(Strategy):
+    seed: int = 0
+    decoy: bool = False
+
+    def on_start(self):
+        self.random = np.random.default_rng(self.seed)
+        self.equities = {}
+
+    def on_bar(self, bar):
+        random = self.random
+        self.equities[bar.time] = self.equity
+        for _ in range(random.poisson(0.8)):
+            self.act(bar, random)
+        if self.decoy:  # never fills, but keeps the broker off its path for a lone order
+            self.buy(1, limit=1e-6, good_for=1, tag="decoy")
+
+    def act(self, bar, random):
+        def near(spread=0.02):
+            return bar.close * np.exp(random.normal(0, spread))
+
+        choice = random.random()
+        if choice < 0.08:
+            return self.cancel_all()
+        if choice < 0.13:
+            return self.close()
+        if choice < 0.22:
+            return self.target(weight=random.uniform(-0.5, 2))
+        if choice < 0.27:
+            return self.target(int(random.integers(-5, 9)))
+        side = random.choice([1, -1], p=[0.55, 0.45])
+        order = [{}, {"qty": int(random.integers(1, 60)) / 10}, {"weight": random.uniform(0.05, 1.5)}][random.integers(3)]
+        protect = (order or side > 0) and random.random() < 0.4
+        options = {
+            "limit": (0.4, near()),
+            "stop": (0.25, near()),
+            "good_for": (0.6, int(random.integers(1, 5))),
+            "stop_loss": (0.7 * protect, bar.close * (1 - side * random.uniform(0.002, 0.04))),
+            "take_profit": (0.7 * protect, bar.close * (1 + side * random.uniform(0.002, 0.04))),
+            "trail": (0.3 * protect, random.uniform(0.005, 0.05)),
+        }
+        order |= {name: value for name, (chance, value) in options.items() if random.random() < chance}
+        return (self.buy if side > 0 else self.sell)(**order)
+
+
+class RandomTargets(VectorStrategy):
+    def targets(self, bars):
+        noise = np.sin(bars["close"].to_numpy() * 1e4)
+        size = np.round(np.cos(bars["high"].to_numpy() * 1e4) * 3 + 1) * (0.3 if self.sizing == "weight" else 1.37)
+        return np.where(noise > 0.2, size, np.nan)
+
+
+class TargetsByHand(Strategy):
+    sizing: str = "units"
+    targets = RandomTargets.targets
+
+    def on_start(self):
+        self.wanted = self.indicator(self.targets)
+        self.last = {}
+
+    def on_bar(self, bar):
+        wanted = self.wanted[-1]
+        if not np.isnan(wanted) and wanted != self.last.get(bar.symbol):
+            self.last[bar.symbol] = wanted
+            self.target(**{"weight" if self.sizing == "weight" else "qty": wanted})
+
+
+def scenario(seed, **fixed):
+    random = np.random.default_rng([seed, 1])
+
+    def pick(*choices):
+        return choices[random.integers(len(choices))]
+
+    bars = {}
+    for number in range(pick(1, 1, 3)):
+        frame = random_bars([seed, number], volatility=pick(0.02, 0.02, 0.08))
+        bars[f"S{number}"] = frame[random.random(len(frame)) < 0.85].iloc[number * 7 :] if number else frame
+    settings = {
+        "cash": 1000,
+        "maker_fee": pick(0, 0.001, -0.0002),
+        "taker_fee": pick(0, 0.002),
+        "slippage": pick(0, 0, 0.003),
+        "epsilon": pick(0, 0, 0.002),
+        "gap_fill": pick("open", "book", "limit"),
+        "market_fill": pick("next_open", "next_open", "close"),
+        "tick": pick(None, 0.05),
+        "lot": pick(None, 0.1, 1),
+        "min_notional": pick(None, None, 30),
+        "max_volume_share": pick(None, None, 0.1),
+        "allow_short": pick(False, True),
+        "leverage": pick(1, 1, 3, 20),
+        "borrow_rate": pick(0, 0.3),
+    }
+    return bars, settings | fixed
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_books_balance(seed):
+    bars, settings = scenario(seed)
+    strategy = RandomOrders(seed=seed)
+    result = run(bars, strategy, **settings)
+    summary, fills = result.summary, result.fills
+
+    signed = fills["qty"].where(fills["side"] == "buy", -fills["qty"])
+    cash = 1000 - (signed * fills["price"]).sum() - fills["fee"].sum() - summary["interest"]
+    held = sum(signed[fills["symbol"] == symbol].sum() * frame["close"].iloc[-1] for symbol, frame in bars.items())
+    assert summary["final_cash"] == pytest.approx(cash, abs=1e-6)
+    assert summary["final_equity"] == pytest.approx(cash + held, abs=1e-6)
+    assert summary["final_equity"] == pytest.approx(1000 + summary["realized_pnl"] + summary["unrealized_pnl"], abs=1e-6)
+    assert summary["final_equity"] == result.equity.iloc[-1]
+    rates = fills["liquidity"].map({"maker": settings["maker_fee"], "taker": settings["taker_fee"]})
+    assert list(fills["fee"]) == pytest.approx(list(fills["qty"] * fills["price"] * rates))
+    if settings["market_fill"] == "next_open":
+        assert list(strategy.equities.values()) == list(result.equity)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_cash_account_never_borrows(seed):
+    bars, settings = scenario(seed, allow_short=False, leverage=1)
+    result = run(bars, RandomOrders(seed=seed), **settings)
+
+    assert len(result.fills)
+    assert result.ledger.fills["cash"].min() >= 0
+    assert result.ledger.fills["position"].min() >= 0
+    assert result.summary["interest"] == result.summary["forced_exits"] == 0
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_fills_keep_to_their_orders_and_bars(seed):
+    bars, settings = scenario(seed)
+    result = run(bars, RandomOrders(seed=seed), **settings)
+    fills = result.fills.merge(result.orders, on="order_id", suffixes=("", "_order"))
+    fills = fills.join(pd.concat(bars), ["symbol", "time"])
+    sign = np.where(fills["side"] == "buy", 1, -1)
+
+    assert not (sign * (fills["price"] - fills["limit"]) > 0).any()
+    # Never better than the bar traded. A rested limit may be worse, at its own price.
+    assert (np.where(sign > 0, fills["price"] >= fills["low"] - 1e-9, fills["price"] <= fills["high"] + 1e-9)).all()
+    own = (fills["parent_id"] == 0) & ~fills["reason"].str.contains("forced")
+    if settings["market_fill"] == "next_open":
+        assert (fills["time"] > fills["time_order"])[own].all()
+    if settings["max_volume_share"]:
+        per_bar = fills.groupby(["symbol", "time"]).agg({"qty": "sum", "volume": "first"})
+        assert (per_bar["qty"] <= 0.1 * per_bar["volume"] + 1e-9).all()
+    if settings["lot"]:
+        assert np.allclose(fills["qty"] / settings["lot"], np.round(fills["qty"] / settings["lot"]))
+    assert (result.orders["reason"] != "")[~result.orders["status"].isin(["open", "filled"])].all()
+
+
+@pytest.mark.parametrize("seed", SEEDS[:60])
+@pytest.mark.parametrize("scale", [1e-7, 1e3])
+def test_scaling_prices_and_the_tick_changes_no_decision(seed, scale):
+    bars, settings = scenario(seed)
+    factors = pd.Series({"open": scale, "high": scale, "low": scale, "close": scale, "volume": 1})
+    money = {key: settings[key] and settings[key] * scale for key in ("cash", "tick", "min_notional")}
+
+    plain = run(bars, RandomOrders(seed=seed), **settings)
+    scaled = run({key: frame * factors for key, frame in bars.items()}, RandomOrders(seed=seed), **settings | money)
+
+    assert list(scaled.orders["status"]) == list(plain.orders["status"])
+    assert list(scaled.fills["qty"]) == pytest.approx(list(plain.fills["qty"]), abs=1e-7)
+    assert list(scaled.fills["price"] / scale) == pytest.approx(list(plain.fills["price"]))
+
+
+@pytest.mark.parametrize("seed", SEEDS[:60])
+def test_an_order_that_cannot_fill_changes_nothing(seed):
+    bars, settings = scenario(seed, allow_short=False, leverage=1)
+    alone, crowded = (run(bars, RandomOrders(seed=seed, decoy=decoy), **settings) for decoy in (False, True))
+
+    assert_frame_equal(alone.fills.drop(columns="order_id"), crowded.fills.drop(columns="order_id"), rtol=1e-11)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:40])
+def test_later_bars_change_no_earlier_order(seed):
+    bars, settings = scenario(seed)
+    cut = bars["S0"].index[50]
+    other = {key: pd.concat([frame[frame.index < cut], frame[frame.index >= cut] * 1.3]) for key, frame in bars.items()}
+
+    first, second = (run(data, RandomOrders(seed=seed), **settings) for data in (bars, other))
+
+    assert_frame_equal(first.fills[first.fills["time"] < cut], second.fills[second.fills["time"] < cut])
+    assert_series_equal(first.equity[: cut - pd.Timedelta(1)], second.equity[: cut - pd.Timedelta(1)])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_vector_strategy_equals_its_event_driven_twin(seed):
+    bars, settings = scenario(seed)
+    params = {"sizing": ("units", "weight")[seed % 2], "timeframe": (None, None, "3d")[seed % 3], "warmup": seed % 5}
+    shared = (Tape.of(bars), broker_settings(settings), seed % 7)
+
+    twin = simulate(TargetsByHand(**params), *shared)
+    for compiled in (True, False):
+        vector = simulate(RandomTargets(**params), *shared, compiled=compiled)
+        assert isinstance(vector.ledger.orders, np.ndarray) == compiled
+        assert_frame_equal(vector.fills, twin.fills, check_exact=True)
+        assert_frame_equal(vector.orders, twin.orders, check_exact=True)
+        assert vector.summary == twin.summary
+
+
+@pytest.mark.parametrize("seed", SEEDS[:40])
+def test_bars_that_arrive_in_batches_trade_like_one_tape(seed):
+    bars, settings = scenario(seed)
+    timeframe = (None, "3d", "1w")[seed % 3]
+    whole = simulate(RandomOrders(seed=seed, timeframe=timeframe), Tape.of(bars), broker_settings(settings), 10)
+
+    times = bars["S0"].index
+    tape = Tape.of({key: frame[frame.index < times[10]] for key, frame in bars.items()}, whole.tape.bar_length)
+    trader = Trader(RandomOrders(seed=seed, timeframe=timeframe), tape, whole.settings, 10)
+    trader.start()
+    for batch in np.split(np.arange(10, len(times)), [1, 2, 3, 4, 9, 30, 31, 32, 33]):
+        tape.extend({key: columns_of(frame[frame.index.isin(times[batch])]) for key, frame in bars.items()})
+        for step in batch:
+            trader.advance(step + 1)
+
+    assert_frame_equal(result_of(trader).orders, whole.orders, check_exact=True)
+    assert result_of(trader).summary == whole.summary
+
+
+@pytest.mark.parametrize("seed", SEEDS[:40])
+def test_the_yardstick_is_what_buy_and_hold_makes(seed):
+    bars, settings = scenario(seed)
+    result = run(bars, load_strategy("buy_and_hold"), start=bars["S0"].index[seed % 9], **settings)
+
+    assert result.summary["buy_and_hold_return"] == result.summary["total_return"]
+
+
+@pytest.mark.parametrize("seed", SEEDS[:40])
+def test_trades_are_first_in_first_out(seed):
+    bars, settings = scenario(seed, lot=0.1)
+    result = run({"S0": bars["S0"]}, RandomOrders(seed=seed), **settings)
+
+    queue, expected = [], 0.0  # one entry per lot
+    for fill in result.fills.itertuples():
+        sign = 1 if fill.side == "buy" else -1
+        for _ in range(round(fill.qty / 0.1)):
+            cost = sign * fill.price * 0.1 + fill.fee * 0.1 / fill.qty
+            if queue and queue[0][0] != sign:
+                expected -= queue.pop(0)[1] + cost
+            else:
+                queue.append((sign, cost))
+    assert result.trades["pnl"].sum() == pytest.approx(expected, abs=1e-7)
+    assert not (result.trades["qty"] < 0.0999).any()
+
+
+class Rebalancer(Strategy):
+    seed: int = 0
+    backwards: bool = False
+    shorts: bool = False
+
+    def on_start(self):
+        self.random = np.random.default_rng(self.seed)
+        self.wanted = []
+
+    def on_bar(self, bar):
+        if bar.symbol == "S0":
+            weights = self.random.dirichlet(np.ones(4) / 2) * self.random.choice([1, -1 if self.shorts else 1], 4)
+            self.wanted.append(weights)
+            for symbol, weight in list(zip(self.positions, weights, strict=True))[:: -1 if self.backwards else 1]:
+                self.target(weight=weight, symbol=symbol)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:24])
+def test_a_rebalance_succeeds_in_any_order_of_calls(seed):
+    bars = {f"S{number}": random_bars([seed, number], 40, volatility=0.04) for number in range(4)}
+    shorts, market_fill = bool(seed % 2), ("next_open", "next_open", "close")[seed % 3]
+    strategies = [Rebalancer(seed=seed, backwards=backwards, shorts=shorts) for backwards in (False, True)]
+    forwards, backwards = (
+        run(bars, one, taker_fee=0.002, allow_short=shorts, market_fill=market_fill) for one in strategies
+    )
+
+    assert forwards.summary["rejected"] == 0
+    assert_series_equal(forwards.equity, backwards.equity, check_exact=True)
+    lag = int(market_fill == "next_open")
+    values = forwards.positions * pd.DataFrame({key: frame["open" if lag else "close"] for key, frame in bars.items()})
+    closes = forwards.positions * pd.DataFrame({key: frame["close"] for key, frame in bars.items()})
+    equity = forwards.equity - closes.sum(axis=1) + values.sum(axis=1)
+    assert np.abs(values.div(equity, axis=0).to_numpy()[lag:] - strategies[0].wanted[: 40 - lag]).max() < 0.01
