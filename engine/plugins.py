@@ -11,6 +11,7 @@ from typing import Any
 
 from engine.core.errors import UserError, did_you_mean
 
+PRIVATE_PREFIX = "_candlebus_"  # of the packages that plug-ins are imported under
 _PACKAGE = Path(__file__).resolve().parent
 # The wheel carries strategies/, adapters/ and configs/ inside the package; a checkout has them beside it.
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
@@ -41,7 +42,7 @@ def find_plugin(name: str, folder: str, base: Path | None = None) -> Path:
 
 def import_plugin(path: Path) -> ModuleType:
     """Import one file under a private package, so its relative imports work and `sys.path` is left alone."""
-    package = "_candlebus_" + hashlib.sha256(bytes(path.parent)).hexdigest()[:12]
+    package = PRIVATE_PREFIX + hashlib.sha256(bytes(path.parent)).hexdigest()[:12]
     if package not in sys.modules:
         spec = ModuleSpec(package, None, is_package=True)
         spec.submodule_search_locations = [str(path.parent)]

@@ -1,0 +1,1 @@
+"""Parameter sweeps and walk-forward tests. `api.py` is the way in."""
