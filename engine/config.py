@@ -18,6 +18,7 @@ from engine.data.text import read_text
 from engine.overrides import apply_overrides
 from engine.plugins import plugin_name
 from engine.research.settings import SweepSettings
+from engine.rl.settings import TrainSettings
 
 MAX_CONFIG_BYTES = 2**20
 _OUTPUT_FILES = ("summary.json", "report.html", "bars.csv", "warmup.csv")
@@ -53,6 +54,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
     split: Split = Split()
     broker: dict[str, Any] = {}  # only the keys given, since an exchange supplies defaults for the others
     strategies: list[StrategyEntry] = []
+    train: TrainSettings = TrainSettings()
     sweep: SweepSettings | None = None
     notes: list[str] = []  # shown beside the figures
 

@@ -22,7 +22,9 @@ def make_strategy(use: str, params: dict[str, Any], base: Path | None = None) ->
         name: base / Path(value).expanduser() if base and name in paths and isinstance(value, str) else value
         for name, value in params.items()
     }
-    return kind(**placed)
+    strategy = kind(**placed)
+    strategy._base = base
+    return strategy
 
 
 def strategy_class(use: str, base: Path | None = None) -> type[Strategy]:

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Mapping
 from math import inf, isfinite
 from operator import index
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from engine.core.errors import did_you_mean
@@ -35,6 +36,7 @@ class Strategy:
     _trader: Trader
     _broker: Broker
     _focus: Focus
+    _base: Path | None = None  # the folder of the config that named it
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -185,7 +187,7 @@ class Strategy:
 
     def _place(
         self,
-        direction: int,
+        direction: float,
         qty: float | None,
         weight: float | None,
         limit: float | None,
@@ -208,10 +210,11 @@ class Strategy:
         else:
             raise ValueError("give qty or weight, not both")
 
-        order = Order(len(broker.orders) + 1, lane.slot, broker.account.step, direction, sizing, amount)
+        price = 0.0 if limit is None else _positive("limit", limit)
+        if price and lane.tick:
+            price = round_limit(lane, direction, price)
+        order = Order(len(broker.orders) + 1, lane.slot, broker.account.step, direction, sizing, amount, price)
         order.symbol = lane.symbol
-        if limit is not None:
-            order.limit_price = round_limit(lane, direction, _positive("limit", limit))
         if stop is not None:
             order.stop_price, order.armed = _positive("stop", stop), True
         if good_for is not None:
@@ -228,13 +231,13 @@ class Strategy:
 
 
 def _positive(name: str, value: Any) -> float:
-    if 0 < value < inf:
+    if 0.0 < value < inf:
         return float(value)
     raise ValueError(f"{name} must be a finite number above zero, not {value!r}")
 
 
 def _protection(
-    direction: int, sizing: int, stop_loss: float | None, take_profit: float | None, trail: float | None
+    direction: float, sizing: int, stop_loss: float | None, take_profit: float | None, trail: float | None
 ) -> Protection:
     if sizing == WHOLE_LONG:
         raise ValueError("a bare sell() only closes a long; stop_loss, take_profit and trail belong on the entry")

@@ -1,0 +1,55 @@
+"""Everything that training changes, saved so that a killed run carries on to the very same model."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+
+from engine.rl.learner import Learner, State
+from engine.rl.model_file import Card, Model, read_arrays, write_arrays
+
+
+class Point(msgspec.Struct, frozen=True, kw_only=True):
+    """One row of the learning curves."""
+
+    seed: int
+    steps: int
+    reward: float  # per env step, before any incentive
+    validation_return: float | None
+    entropy: float
+    kl: float | None = None
+    loss: float | None = None
+
+
+class _Progress(msgspec.Struct):
+    steps: int
+    updates: int
+    random: dict[str, Any]
+    curve: list[Point]
+    kept: Card
+
+
+def save_checkpoint(path: Path, learner: Learner, curve: list[Point], kept: Model) -> None:
+    state = _state(learner) | {"torch_random": torch.get_rng_state()}
+    arrays = {name: one.numpy(force=True) if isinstance(one, torch.Tensor) else one for name, one in state.items()}
+    arrays |= {f"kept.{name}": values for name, values in kept.weights.items()}
+    progress = _Progress(learner.steps, learner.updates, dict(learner.random.bit_generator.state), curve, kept.card)
+    write_arrays(path, "checkpoint", progress, arrays)
+
+
+def load_checkpoint(path: Path, learner: Learner) -> tuple[list[Point], Model]:
+    """Put a new learner where the saved one was. Returns its curve and the model it had kept."""
+    content, arrays = read_arrays(path, "checkpoint")
+    progress = msgspec.json.decode(content, type=_Progress)
+    for name, one in _state(learner).items():
+        one[...] = torch.tensor(arrays[name]) if isinstance(one, torch.Tensor) else arrays[name]  # type: ignore[assignment]
+    torch.set_rng_state(torch.tensor(arrays["torch_random"]))
+    learner.steps, learner.updates = progress.steps, progress.updates
+    learner.random.bit_generator.state = progress.random
+    weights = {name.removeprefix("kept."): values for name, values in arrays.items() if name.startswith("kept.")}
+    return progress.curve, Model(progress.kept, weights)
+
+
+def _state(learner: Learner) -> State:
+    return learner.state() | {f"env.{name}": values for name, values in learner.env.state().items()}

@@ -1,0 +1,121 @@
+"""The training env: many episodes side by side, each with its own account, filled by the broker's kernel."""
+
+from dataclasses import fields
+from typing import Any
+
+import msgspec
+import numba
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from engine.compiled.jit import ACCOUNT, HOLDING, TICKET, as_records
+from engine.core.broker import Broker
+from engine.core.errors import UserError
+from engine.core.kernel.state import Ticket
+from engine.core.settings import BrokerSettings
+from engine.rl.bars import TrainingBars
+from engine.rl.rewards import Reward, Step, Values, log_equity
+from engine.rl.stepping import EPISODE, Markets, restart_markets, step_markets
+
+
+class Env:
+    """`step` moves every running episode one bar on. One that is over waits, with its last observation, for `restart`.
+
+    The arrays are reused: copy what you keep.
+    """
+
+    def __init__(
+        self,
+        bars: TrainingBars,
+        settings: BrokerSettings,
+        count: int,
+        random: np.random.Generator,
+        *,
+        by_limit: bool,
+        by_unit: bool = False,
+        max_episode_steps: int = 0,
+        end_on_sale: bool = False,
+        reward: Reward = log_equity,
+    ) -> None:
+        if by_unit and settings.leverage > 1:
+            raise UserError(f"training by the unit cannot borrow; set broker.leverage to 1, not {settings.leverage:g}")
+        # A policy that buys with its cash and sells what it holds trades alike with these and without.
+        broker = Broker(msgspec.structs.replace(settings, allow_short=False, leverage=1.0), bars.tape)
+        self.spec = spec = bars.observer.spec
+        self.count, self.random, self.reward = count, random, reward
+        self._new_account = as_records([broker.account], ACCOUNT)
+        self._new_holdings = as_records(broker.lanes, HOLDING)
+        self._spans = bars.spans
+        longest = int((bars.spans[:, 2] - bars.spans[:, 1]).max())
+        self._length = min(max_episode_steps, longest)
+
+        self.episodes = np.zeros(count, EPISODE)
+        self.observations = np.zeros((count, spec.size), np.float32)
+        self._markets = Markets(
+            episodes=self.episodes,
+            accounts=np.zeros(count, ACCOUNT),
+            holdings=np.zeros(count, HOLDING),
+            entries=np.zeros((count, (self._length or longest) if by_unit else 1)),
+            observations=self.observations,
+            choices=np.zeros(count, np.int64),
+            thetas=np.zeros(count),
+            prices=bars.prices,
+            features=bars.features.reshape(-1),
+            tickets=as_records([Ticket(1, 0, 0, 0, 0, 0.0)] * 2, TICKET),
+            columns=spec.columns,
+            obs_length=spec.obs_length,
+            by_limit=by_limit,
+            by_unit=by_unit,
+            end_on_sale=end_on_sale,
+        )
+        shown = self.episodes.view()
+        shown.flags.writeable = False
+        self.latest = Step(*(shown[field.name] for field in fields(Step)))
+        self.terminated: NDArray[np.bool_] = shown["terminated"]
+        self.truncated: NDArray[np.bool_] = shown["truncated"]
+        self.over = 0  # how many episodes wait for `restart`
+
+        self._step = _typed(step_markets, self._markets)
+        self._restart = _typed(restart_markets, *self._restart_arguments(np.zeros(1)))
+        self.reset()
+
+    def reset(self) -> None:
+        """Start every episode afresh."""
+        self.episodes["truncated"] = True
+        self.over = self.count
+        self.restart()
+
+    def restart(self) -> None:
+        """Start afresh the episodes that are over."""
+        if self.over:
+            self._restart(*self._restart_arguments(self.random.random(self.over)))
+            self.over = 0
+
+    def step(self, choices: ArrayLike, thetas: ArrayLike = 0.0) -> Values:
+        """Place each episode's order, a limit being at close × e^θ, and return the rewards."""
+        markets = self._markets
+        markets.choices[:] = choices
+        markets.thetas[:] = thetas
+        self.over = self._step(markets)
+        return self.latest.log_return if self.reward is log_equity else self._own_rewards()
+
+    def state(self) -> dict[str, NDArray[Any]]:
+        """The arrays that change, for a checkpoint to read and write in place."""
+        names = ("episodes", "accounts", "holdings", "entries", "observations")
+        return {name: getattr(self._markets, name).view(np.uint8) for name in names}
+
+    def _own_rewards(self) -> Values:
+        rewards = np.asarray(self.reward(self.latest), np.float64)
+        if rewards.shape != (self.count,) or not np.isfinite(rewards).all():
+            shown = f"shape {rewards.shape}" if rewards.shape != (self.count,) else "NaN or infinity"
+            name = getattr(self.reward, "__name__", "function")
+            raise UserError(f"the reward {name} gave {shown}; it must give a finite number for each of {self.count}")
+        return rewards
+
+    def _restart_arguments(self, draws: Values) -> tuple[Any, ...]:
+        return self._markets, self._new_account, self._new_holdings, self._spans, self._length, draws
+
+
+def _typed(loop: Any, *arguments: Any) -> Any:
+    """`loop` for exactly these types. Working them out on each call would cost more than the step."""
+    return loop.compile(tuple(map(numba.typeof, arguments)))

@@ -1,0 +1,156 @@
+"""The torch side of a policy: its network, built in or the user's, and the optimiser."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+from engine.core.errors import UserError
+from engine.rl.code import load_callable
+from engine.rl.model_file import Model
+from engine.rl.observation import Floats, ObservationSpec
+from engine.rl.policy import OUTPUTS, Predict, numpy_network
+
+
+class Shape(NamedTuple):
+    """What a user's network is built from. It maps (batch, inputs) to (batch, outputs)."""
+
+    bars: int
+    columns: int
+    inputs: int  # bars × columns, oldest bar first; then 1 if a position is held, unless that is not observed
+    outputs: int
+
+
+class Mlp(nn.Module):
+    """Linear layers with ReLU between. One module, since at these sizes a module's call costs as much as its work."""
+
+    def __init__(self, widths: Sequence[int], last_gain: float) -> None:
+        super().__init__()
+        self.weights = nn.ParameterList(nn.init.xavier_uniform_(torch.empty(pair)) for pair in pairwise(widths))
+        self.biases = nn.ParameterList(torch.zeros(width) for width in widths[1:])
+        self.weights[-1].data *= last_gain
+        self._layers = list(zip(self.weights, self.biases, strict=True))
+
+    def forward(self, values: Tensor) -> Tensor:
+        *hidden, (last_weight, last_bias) = self._layers
+        for weight, bias in hidden:
+            values = torch.addmm(bias, values, weight).relu_()
+        return torch.addmm(last_bias, values, last_weight)
+
+
+class Builder(NamedTuple):
+    """Makes the networks of one policy."""
+
+    spec: ObservationSpec
+    hidden: Sequence[int]
+    reference: str | None
+    base: Path | None
+    device: torch.device
+
+    def build(self, outputs: int, last_gain: float = 1.0) -> nn.Module:
+        if self.reference is None:
+            return Mlp([self.spec.size, *self.hidden, outputs], last_gain).to(self.device)
+        shape = Shape(self.spec.obs_length, self.spec.columns, self.spec.size, outputs)
+        network = load_callable(self.reference, self.base, {}, "network")(shape)
+        if not isinstance(network, nn.Module):
+            raise UserError(f"the network {self.reference} must give a torch.nn.Module, not {network!r:.60}")
+        with torch.no_grad():
+            given = tuple(getattr(network.eval()(torch.zeros(2, shape.inputs)), "shape", ()))
+        if given != (2, outputs):
+            raise UserError(
+                f"the network {self.reference} must map (2, {shape.inputs}) to (2, {outputs}), but gave {given}; "
+                "size its last layer by shape.outputs"
+            )
+        return network.train().to(self.device)
+
+
+def predictor(network: nn.Module) -> Predict:
+    """The network's outputs for one observation or a batch, with whatever weights it has when called."""
+    device = next(network.parameters()).device
+    if isinstance(network, Mlp) and device.type == "cpu":
+        return numpy_network({name: values.numpy() for name, values in network.state_dict().items()})
+
+    def predict(observations: Floats) -> Floats:
+        network.eval()
+        with torch.no_grad():
+            batch = torch.tensor(observations, device=device).reshape(-1, observations.shape[-1])
+            outputs: Floats = network(batch).cpu().numpy()
+        network.train()
+        return outputs.reshape(*observations.shape[:-1], -1)
+
+    return predict
+
+
+def weights_of(network: nn.Module) -> dict[str, NDArray[Any]]:
+    return {name: values.cpu().numpy().copy() for name, values in network.state_dict().items()}
+
+
+def restored_network(model: Model, base: Path | None, owner: str, reference: str | None = None) -> Predict:
+    card = model.card
+    builder = Builder(card.observation, (), reference or card.network, base, torch.device("cpu"))
+    with torch.random.fork_rng(devices=[]):
+        network = builder.build(OUTPUTS[card.algo])
+    try:
+        network.load_state_dict({name: torch.tensor(values) for name, values in model.weights.items()})
+    except RuntimeError as error:
+        cause = str(error).splitlines()[-1].strip()
+        raise UserError(
+            f"{owner} does not fit the network {card.network}: {cause} Restore it, or train again"
+        ) from None
+    return predictor(network)
+
+
+def choose_device(name: str) -> torch.device:
+    """ "auto" is the GPU if there is one."""
+    found = torch.accelerator.current_accelerator() if name != "cpu" and torch.accelerator.is_available() else None
+    if name in ("auto", "cpu"):
+        return found or torch.device("cpu")
+    count = torch.accelerator.device_count() if found else 0
+    known = [found.type, *(f"{found.type}:{index}" for index in range(count))] if found else []
+    if name not in known:
+        raise UserError(
+            f"this machine's torch has no device {name!r}; choose from {', '.join(['auto', 'cpu', *known])}"
+        )
+    return torch.device(name)
+
+
+class Adam:
+    """torch's fused Adam on all the parameters as one vector. `torch.optim.Adam` would double a small step's cost."""
+
+    def __init__(self, parameters: Sequence[Tensor], epsilon: float, max_norm: float = 0.0) -> None:
+        self.parameters = [one for one in parameters if one.requires_grad]
+        self.epsilon, self.max_norm = epsilon, max_norm
+        self.vector = nn.utils.parameters_to_vector(self.parameters).detach()
+        nn.utils.vector_to_parameters(self.vector, self.parameters)  # they are now views of it
+        self.mean, self.square = torch.zeros_like(self.vector), torch.zeros_like(self.vector)
+        self.count = torch.zeros((), device=self.vector.device)
+
+    def descend(self, loss: Tensor, lr: float) -> None:
+        gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+        gradient = torch.cat([one.flatten() for one in gradients])
+        if self.max_norm:
+            gradient *= (self.max_norm / gradient.norm()).clamp_(max=1.0)
+        adam(
+            [self.vector],
+            [gradient],
+            [self.mean],
+            [self.square],
+            [],
+            [self.count],
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=lr,
+            weight_decay=0.0,
+            eps=self.epsilon,
+            maximize=False,
+        )
+
+    def state(self) -> dict[str, Tensor]:
+        return {"adam.mean": self.mean, "adam.square": self.square, "adam.count": self.count}

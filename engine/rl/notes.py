@@ -1,0 +1,50 @@
+"""What must be said beside a trained policy's figures."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.core.settings import BrokerSettings
+from engine.core.trader import RunInfo
+from engine.rl.model_file import Card, Period
+
+Times = NDArray[np.datetime64]
+
+
+def on_dates(card: Card, traded: Mapping[str, Times]) -> Iterator[str]:
+    """Goes by dates alone: one market has many names, and related markets share their luck."""
+    times = np.concatenate(list(traded.values()))
+    symbols = ", ".join(card.symbols) if len(card.symbols) <= 4 else f"{len(card.symbols)} symbols"
+    for verb, period in (("trained", card.trained_on), ("selected", card.selected_on)):
+        if period and (count := _count_within(period, times)):
+            yield (
+                f"Not out of sample: {count:,} of these {len(times):,} bars are in the period that the model was "
+                f"{verb} on ({symbols}, {period.first:%Y-%m-%d} to {period.last:%Y-%m-%d})."
+            )
+    if len(times) and times.min() < _stamp(card.trained_on.first):
+        yield f"The model was trained on later bars than some of these, from {card.trained_on.first:%Y-%m-%d} on."
+
+
+def on_costs(card: Card, run: RunInfo) -> Iterator[str]:
+    for key in ("maker_fee", "taker_fee", "slippage", "epsilon", "market_fill"):
+        then, now = _values(card.broker, key, card.symbols), _values(run.broker, key, run.symbols)
+        if not now <= then:
+            yield f"The model was trained with {key} {_listed(then)}; this run has {_listed(now)}."
+
+
+def _values(settings: BrokerSettings, key: str, symbols: tuple[str, ...]) -> set[object]:
+    return {settings.of(key, symbol) for symbol in symbols}
+
+
+def _listed(values: set[object]) -> str:
+    return ", ".join(sorted(f"{value:g}" if isinstance(value, float) else str(value) for value in values))
+
+
+def _count_within(period: Period, times: Times) -> int:
+    return int(np.count_nonzero((times >= _stamp(period.first)) & (times <= _stamp(period.last))))
+
+
+def _stamp(time: datetime) -> np.datetime64:
+    return np.datetime64(time.replace(tzinfo=None), "us")

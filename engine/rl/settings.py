@@ -1,0 +1,77 @@
+"""The `[train.ppo]` and `[train.dqn]` tables. `docs/training.md` explains each key."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+Algo = Literal["ppo", "dqn"]
+Size = Literal["account", "unit"]
+
+Steps = Annotated[int, Meta(ge=1, le=10**12)]
+Count = Annotated[int, Meta(ge=1, le=65_536)]
+Width = Annotated[int, Meta(ge=1, le=4096)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+Rate = Annotated[float, Meta(gt=0, le=1)]
+Features = str | Annotated[tuple[str, ...], Meta(min_length=1)]
+
+
+class TrainerSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """What both methods have. Each overrides the defaults that do not suit it."""
+
+    steps: Steps = 2_000_000
+    n_market: Width = 128
+    max_episode_steps: Annotated[int, Meta(ge=0, le=10**9)] = 256  # 0: each episode is a pass over all the bars
+    features: Features = "candles"
+    obs_length: Width = 30
+    scale: bool = True
+    hidden: Annotated[tuple[Width, ...], Meta(max_length=16)] = (64, 64)
+    network: str | None = None
+    reward: str = "log_equity"
+    lr: Rate = 1e-3
+    anneal_lr: bool = True
+    batch_size: Count = 1024
+    discount_factor: Fraction = 0.9
+    evaluations: Width = 20
+    keep: Literal["best", "last"] = "best"
+
+
+class PpoSettings(TrainerSettings, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    rollout_steps: Count = 256
+    epoch: Width = 5
+    clip: Rate = 0.2
+    gae_factor: Fraction = 0.8
+    entropy_bonus: Fraction = 0.0
+    end_on_sale: bool = False
+    buy_incentive: Fraction = 0.0
+    sell_incentive: Fraction = 0.0
+    incentive_decay: Fraction = 0.999
+
+
+class DqnSettings(TrainerSettings, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    steps: Steps = 500_000
+    n_market: Width = 32
+    features: Features = "returns"
+    obs_length: Width = 10
+    hidden: Annotated[tuple[Width, ...], Meta(max_length=16)] = (64, 32)
+    batch_size: Count = 256
+
+    observe_position: bool = True
+    size: Size = "account"
+    memory: Annotated[int, Meta(ge=1, le=10**8)] = 500_000
+    replay: Literal["random", "newest"] = "random"
+    gradient_steps: Width = 1
+    target_interval: Annotated[int, Meta(ge=0)] = 200  # 0: no target network
+    double_q: bool = True
+    exploration_decay: Fraction = 0.999
+    exploration_min: Fraction = 0.1
+
+    def __post_init__(self) -> None:
+        needed = max(self.batch_size * self.gradient_steps, self.n_market)
+        if self.memory < needed:
+            raise ValueError(f"memory {self.memory} cannot hold one step or one replay; make it at least {needed}")
+
+
+class TrainSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    ppo: PpoSettings = PpoSettings()
+    dqn: DqnSettings = DqnSettings()

@@ -1,0 +1,119 @@
+"""`python -m engine.train CONFIG --algo ppo|dqn`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from engine.cli import command_parser, run_command
+from engine.core.errors import UserError
+
+if TYPE_CHECKING:
+    from engine.project import Project
+    from engine.rl.model_file import Card
+
+_MOST_SEEDS = 1000
+
+
+def main(arguments: list[str]) -> None:
+    options = _parse(arguments)
+
+    # After the parser and the config, so that neither --help nor a mistake waits for torch.
+    from engine.project import open_project
+
+    project = open_project(options.config, options.overrides)
+    out = options.out or _awaited_model(project, options.algo)
+    checkpoints = _checkpoint_folder(out)
+
+    from engine.analysis.files import new_run_folder
+    from engine.rl.curves import write_curves
+    from engine.rl.model_file import save_model
+    from engine.rl.seeds import best_on_validation, results_text, train_seeds
+    from engine.rl.training import Task, backtest
+
+    (validation, test), end = project.boundaries, len(project.tape)
+    settings, base = getattr(project.config.train, options.algo), options.config.parent
+    task = Task(
+        settings, project.tape, project.settings, range(validation), range(validation, test), base, options.device
+    )
+    runs = train_seeds(task, range(options.seed, options.seed + options.seeds), checkpoints)
+
+    model = best_on_validation(runs).model
+    out = out or new_run_folder(options.config.stem) / f"{options.config.stem}_{options.algo}.safetensors"
+    save_model(model, out)
+    table, picture = write_curves([point for run in runs for point in run.curve], model.card, out)
+    for run in runs:
+        if run.checkpoint:
+            run.checkpoint.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):  # other runs' checkpoints stay
+        checkpoints.rmdir()
+
+    # The choice is made and saved, so the test bars can no longer sway it.
+    for title, steps in (("Validation, on which the choice was made", task.validation), ("Test", range(test, end))):
+        if steps:
+            print(f"\n{title}\n{results_text([backtest(task, run.model, steps) for run in runs])}")
+    print(f"\n{_choice(model.card)}\nModel: {out}\nLearning curves: {table} and {picture}")
+    if test == end:
+        print("There are no test bars to judge it by; add [split] with validation = 0.16 and test = 0.2.")
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    parser = command_parser(
+        "train",
+        "Train a policy on a config's training bars, and write the model that did best on its validation bars.\n"
+        "After a kill, the same command resumes.",
+        "candlebus train configs/sp500.toml --algo ppo --seeds 4 --set train.ppo.steps=1_000_000",
+    )
+    parser.add_argument("config", type=Path)
+    parser.add_argument("--algo", required=True, choices=("ppo", "dqn"), help="limit orders, or market orders")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="the first seed (default: 0)")
+    parser.add_argument("--seeds", type=int, default=1, metavar="K", help="train K seeds on all cores; keep the best")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="by default the model that the config names or, if that exists, a new folder under runs/",
+    )
+    parser.add_argument("--device", default="cpu", help="cpu (the default), auto, or a torch device such as cuda")
+    options = parser.parse_args(arguments)
+    if not 0 <= options.seed < 2**32:
+        parser.error(f"--seed must be from 0 to {2**32 - 1}, not {options.seed}")
+    if not 1 <= options.seeds <= _MOST_SEEDS:
+        parser.error(f"--seeds must be from 1 to {_MOST_SEEDS}, not {options.seeds}")
+    if options.out and (options.out.is_dir() or (options.out.exists() and options.out.suffix != ".safetensors")):
+        parser.error(f"--out {options.out} exists and is not a model file; name one, such as model.safetensors")
+    return options
+
+
+def _awaited_model(project: Project, algo: str) -> Path | None:
+    """The file that the config's strategy for `algo` names, unless writing it would replace a model."""
+    from engine.plugins import plugin_name
+    from engine.rl.trading import STRATEGIES
+
+    for entry in project.config.strategies:
+        named = entry.params.get("model")
+        if plugin_name(entry.use) == STRATEGIES[algo] and isinstance(named, str):
+            path = project.path.parent / Path(named).expanduser()
+            if not path.exists():
+                return path
+    return None
+
+
+def _checkpoint_folder(out: Path | None) -> Path:
+    folder = (out.parent if out else Path("runs")) / ".checkpoints"
+    if blocker := next((parent for parent in folder.parents if parent.is_file()), None):
+        raise UserError(f"cannot write under {blocker}, which is a file; give another --out")
+    return folder
+
+
+def _choice(card: Card) -> str:
+    saved = f"Saved seed {card.seed} at {card.steps:,} steps"
+    if card.validation_return is None:
+        return f"{saved}, its last: there were no validation bars to choose by."
+    return f"{saved}, which made {card.validation_return:+,.2%} on the validation bars."
+
+
+if __name__ == "__main__":
+    run_command(main)
