@@ -1,8 +1,17 @@
 """`python -m engine.backtest CONFIG`."""
 
+from __future__ import annotations
+
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from engine.cli import command_parser, run_command
+
+if TYPE_CHECKING:
+    from engine.analysis.result import Result
+    from engine.analysis.stress import Outcome
+    from engine.project import Project
 
 
 def main(arguments: list[str]) -> None:
@@ -14,6 +23,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("config", type=Path)
     parser.add_argument("--out", type=Path, metavar="DIR", help="where to write; by default a new folder under runs/")
     parser.add_argument("--no-report", action="store_true", help="skip report.html")
+    parser.add_argument("--stress", action="store_true", help="rerun each strategy under harsher fees and fills")
     parser.add_argument("--check-every-bar", action="store_true", help="check for look-ahead on every bar (slow)")
     options = parser.parse_args(arguments)
 
@@ -39,10 +49,36 @@ def main(arguments: list[str]) -> None:
         for name, strategy in strategies.items()
     ]
     print(comparison_text(results))
+    stress = _stress(project, results) if options.stress else {}
     folder = options.out or new_run_folder(options.config.stem)
+    report = folder / "report.html"
     with staged(folder) as scratch:
         write_tables(results, scratch)
-    print(f"\nResults are in {folder}")
+        if options.no_report:
+            report.unlink(missing_ok=True)  # an earlier run's would contradict the files beside it
+        else:
+            from engine.report.page import split_periods, write_report
+
+            periods = split_periods(project.boundaries, len(project.tape))
+            title = f"Backtest of {options.config.name}"
+            write_report(results, scratch / report.name, title=title, periods=periods, stress=stress)
+    print(f"\nResults are in {folder}" + ("" if options.no_report else f"; open {report}"))
+
+
+def _stress(project: Project, results: list[Result]) -> dict[str, list[Outcome]]:
+    """Print each strategy's scenarios, and add them to its summary."""
+    import msgspec
+
+    from engine.analysis.stress import stress_test, stress_text
+    from engine.loader import make_strategy
+
+    stress = {}
+    for entry, result in zip(project.config.strategies, results, strict=True):
+        outcomes = stress_test(result, partial(make_strategy, entry.use, entry.params, project.path.parent))
+        print(f"\n{stress_text(result.name, outcomes)}")
+        result.summary["stress"] = msgspec.to_builtins(outcomes)
+        stress[result.name] = outcomes
+    return stress
 
 
 if __name__ == "__main__":

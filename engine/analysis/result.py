@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
@@ -17,6 +18,9 @@ from engine.core.kernel.marks import worth
 from engine.core.ledger import Ledger
 from engine.core.settings import BrokerSettings
 from engine.core.tape import Tape
+
+if TYPE_CHECKING:
+    from engine.analysis.verdict import Verdict
 
 
 @dataclass(eq=False, repr=False)
@@ -96,6 +100,31 @@ class Result:
     @cached_property
     def lots(self) -> NDArray[np.void]:
         return match_lots(self.tape, self.ledger)
+
+    @cached_property
+    def verdict(self) -> "Verdict":
+        """Whether it beat holding by more than luck, with bootstrap intervals."""
+        from engine.analysis.verdict import judge
+
+        return judge(self)
+
+    def plot(self, symbol: str | None = None) -> Any:
+        """A Plotly figure of equity, drawdown, position and one symbol's candles: by default the most traded."""
+        from engine.report.notebook import result_figure
+
+        return result_figure(self, symbol)
+
+    def report(self, path: str | Path = "report.html") -> Path:
+        """Write the HTML report, and return its path."""
+        from engine.report.page import write_report
+
+        write_report([self], Path(path), title=self.name)
+        return Path(path)
+
+    def _repr_html_(self) -> str:
+        from engine.report.notebook import result_html
+
+        return result_html(self)
 
     def __repr__(self) -> str:
         from engine.analysis.comparison import comparison_text

@@ -1,0 +1,128 @@
+"""The same strategy under harsher fill rules, to expose a profit that lives on them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from engine.analysis.comparison import against_holding, figure
+from engine.analysis.result import Result
+from engine.core.settings import DEFAULT_FEE
+from engine.core.strategy import Strategy
+from engine.simulation import simulate
+
+HEADINGS = ("Scenario", "Return", "Sharpe", "Fills", "Against holding", "Change")
+_LEAST_STEP = 0.0005  # of slippage and of epsilon, since twice nothing is no test
+_RANGE_SHARE = 0.1  # of the usual bar's range, added to epsilon
+_VOLUME_SHARE = 0.01
+_LARGEST_SHARE = 0.99
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    """One scenario's figures. Holding suffers the same rules."""
+
+    scenario: str
+    change: str
+    total_return: float | None = None  # None if the scenario cannot be run on these bars
+    buy_and_hold_return: float | None = None
+    sharpe: float | None = None
+    fills: int | None = None
+    against_holding: str = "n/a"
+
+
+def stress_test(result: Result, new_strategy: Callable[[], Strategy]) -> list[Outcome]:
+    """`result` as it is, then under each harsher rule, then under all. `new_strategy` makes a fresh instance."""
+    scenarios = _scenarios(result)
+    together = {key: value for changes in scenarios.values() for key, value in changes.items()}
+    outcomes = [_outcome("As configured", "", result)]
+    for scenario, changes in (scenarios | {"All together": together}).items():
+        if not changes:
+            outcomes.append(Outcome(scenario, "not run: a symbol has no volume"))
+            continue
+        settings = msgspec.structs.replace(result.settings, **changes)
+        rerun = simulate(new_strategy(), result.tape, settings, result.ledger.first_step, name=result.name)
+        outcomes.append(_outcome(scenario, "" if changes is together else _describe(changes), rerun))
+    return outcomes
+
+
+def stress_rows(outcomes: Sequence[Outcome]) -> list[list[str]]:
+    """A row of text for each outcome, under HEADINGS."""
+    return [
+        [
+            one.scenario,
+            figure(one.total_return, "+,.2%"),
+            figure(one.sharpe, ".2f"),
+            figure(one.fills, ","),
+            one.against_holding,
+            one.change,
+        ]
+        for one in outcomes
+    ]
+
+
+def stress_finding(outcomes: Sequence[Outcome]) -> str:
+    profit = outcomes[0].total_return or 0.0
+    if profit <= 0:
+        return "There was no profit to stress."
+    returns = {one.scenario.lower(): one.total_return for one in outcomes[1:] if one.total_return is not None}
+    fatal = [scenario for scenario, value in returns.items() if value <= 0]
+    if fatal:
+        return f"The profit does not survive: {', '.join(fatal)}."
+    worst = min(returns, key=returns.__getitem__)
+    return f"The worst scenario ({worst}) keeps {returns[worst] / profit:.0%} of the profit."
+
+
+def stress_text(name: str, outcomes: Sequence[Outcome]) -> str:
+    rows = [list(HEADINGS), *stress_rows(outcomes)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join([scenario.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), change]).rstrip()
+        for scenario, *figures, change in rows
+    ]
+    return "\n".join([f"{name} under stress. {stress_finding(outcomes)}", *lines])
+
+
+def _scenarios(result: Result) -> dict[str, dict[str, Any]]:
+    settings, tape = result.settings, result.tape
+    fees: dict[str, Any] = {}
+    for key in ("maker_fee", "taker_fee"):
+        by_symbol = {symbol: _harsher_fee(settings.of(key, symbol)) for symbol in tape.symbols}
+        fees[key] = by_symbol if len(set(by_symbol.values())) > 1 else by_symbol[tape.symbols[0]]
+    volume_share = min(_VOLUME_SHARE, (settings.max_volume_share or 1) / 2)
+    has_volume = all(series.volume.any() for series in tape.series if len(series))
+    scenarios: dict[str, dict[str, Any]] = {
+        "Doubled fees": fees,
+        "Slippage": {"slippage": _raised(settings.slippage, _LEAST_STEP)},
+        "Deeper trade-through": {"epsilon": _raised(settings.epsilon, max(_LEAST_STEP, _range_step(result)))},
+        "Volume cap": {"max_volume_share": volume_share} if has_volume else {},
+    }
+    if settings.market_fill == "close":
+        scenarios["Fills at the next open"] = {"market_fill": "next_open"}
+    return scenarios
+
+
+def _harsher_fee(fee: float) -> float:
+    """Doubling would leave a zero fee alone and sweeten a rebate, so those become the default fee."""
+    return _raised(fee, 0.0) if fee > 0 else DEFAULT_FEE
+
+
+def _raised(share: float, least: float) -> float:
+    return max(share, min(share + max(share, least), _LARGEST_SHARE))
+
+
+def _range_step(result: Result) -> float:
+    ranges = [np.median(np.log(series.high / series.low)) for series in result.tape.series if len(series)]
+    return round(_RANGE_SHARE * float(np.median(ranges)), 4)
+
+
+def _describe(changes: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{key} by symbol" if isinstance(value, dict) else f"{key} = {value:{'' if isinstance(value, str) else 'g'}}"
+        for key, value in changes.items()
+    )
+
+
+def _outcome(scenario: str, change: str, result: Result) -> Outcome:
+    figures = {key: result.summary[key] for key in ("total_return", "buy_and_hold_return", "sharpe", "fills")}
+    return Outcome(scenario, change, **figures, against_holding=against_holding(result))

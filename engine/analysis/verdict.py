@@ -1,0 +1,102 @@
+"""Whether a result is more than luck, in plain words."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from engine.analysis.bootstrap import Interval, sharpe_interval, sum_interval
+from engine.analysis.comparison import against_holding
+from engine.analysis.metrics import Curve, ratio
+
+if TYPE_CHECKING:
+    from engine.analysis.result import Result
+
+Finding = Literal["edge", "unproven", "thin", "lost", "none"]
+MIN_TRADES = 10  # with fewer, a lead is a few decisions, however many bars it took
+_LARGEST_LOG = 700.0  # of a float
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """An interval is None where the run is too short or too quiet to give one. The leads are differences of returns."""
+
+    finding: Finding
+    headline: str
+    detail: str
+    sharpe: Interval | None = None
+    over_holding: Interval | None = None
+    over_matched: Interval | None = None  # over holding at the strategy's own average exposure
+
+    def __str__(self) -> str:
+        return f"{self.headline}. {self.detail}"
+
+
+def judge(result: Result) -> Verdict:
+    summary = result.summary
+    if not summary["bars"]:
+        return Verdict("none", "Nothing to judge", "No bars were traded.")
+    made = f"It made {result.total_return:+,.2%}, and holding made {summary['buy_and_hold_return']:+,.2%}."
+    if summary["wiped_out"] or result.equity_curve.min() <= 0:
+        return Verdict("lost", "Wiped out", made)
+    if not len(result.lots):
+        return Verdict("none", "Never traded", f"No order filled. {made}")
+
+    sharpe = sharpe_interval(result.returns, summary["periods_per_year"])
+    if against_holding(result) == "same":
+        return Verdict("lost" if result.total_return < 0 else "none", "The same as holding", made, sharpe)
+    matched = matched_curve(result)
+    over_holding = _lead(result, result.holding.equity_curve)
+    over_matched = None if matched is None else _lead(result, matched)
+    finding, headline, reason = _weigh(result, sharpe, over_holding, over_matched)
+    return Verdict(finding, headline, f"{made} {reason}".strip(), sharpe, over_holding, over_matched)
+
+
+def matched_share(result: Result) -> float | None:
+    """The average net exposure behind the summary's `exposure_matched_return`."""
+    return ratio(result.summary["exposure_matched_return"], result.summary["buy_and_hold_return"])
+
+
+def matched_curve(result: Result) -> Curve | None:
+    """The equity from putting that share of the money into holding, and leaving the rest in cash."""
+    share, start = matched_share(result), result.starting_equity
+    return None if share is None else start + share * (result.holding.equity_curve - start)
+
+
+def _lead(result: Result, yardstick: Curve) -> Interval | None:
+    """Resamples the two log returns' difference on each bar, so that the moves they share cancel."""
+    if yardstick.min() <= 0:
+        return None
+    logs = sum_interval(np.diff(np.log(result.equity_curve / yardstick), prepend=0.0))
+    if logs is None or logs.high > _LARGEST_LOG:
+        return None
+    return Interval(*(np.expm1(logs) * yardstick[-1] / result.starting_equity).tolist())
+
+
+def _weigh(
+    result: Result, sharpe: Interval | None, over_holding: Interval | None, over_matched: Interval | None
+) -> tuple[Finding, str, str]:
+    lost_money = result.total_return < 0
+    if result.total_return < result.summary["buy_and_hold_return"]:
+        headline = "Lost money, and lost to holding" if lost_money else "Lost to holding"
+        if over_holding is None:
+            return "lost", headline, "There is too little evidence to say whether that was luck."
+        return "lost", headline, f"The gap is {'beyond' if over_holding.high < 0 else 'within'} what luck explains."
+    if lost_money:
+        return "lost", "Lost money, though less than holding", "Cash would have done better."
+
+    trades = len(np.unique(result.lots["entry_order"]))
+    if sharpe is None or over_holding is None:
+        return "thin", "Too little evidence to tell", "The lead rests on too few bars."
+    if trades < MIN_TRADES:
+        return "thin", "Too little evidence to tell", f"The lead rests on {trades} trade{'s' * (trades != 1)}."
+    if over_holding.low <= 0:
+        return "unproven", "Ahead of holding, but it could be luck", "The interval of the lead includes zero."
+    if sharpe.low <= 0:
+        return "unproven", "Beat holding, but the profit could be luck", "The interval of its Sharpe includes zero."
+    if over_matched is None or over_matched.low <= 0:
+        reason = "It is not clearly ahead of holding at the same exposure."
+        return "unproven", "Beat holding, but exposure may explain it", reason
+    return "edge", "Beat holding by more than luck explains", "All three intervals lie above zero."

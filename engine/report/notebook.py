@@ -1,0 +1,30 @@
+"""A result in a notebook."""
+
+from typing import Any
+
+from engine.analysis.comparison import HEADINGS, comparison_notes, comparison_rows, describe_run
+from engine.analysis.result import Result
+from engine.core.errors import UserError, did_you_mean
+from engine.report.candles import CandleCharts
+from engine.report.equity import account_panels
+from engine.report.figures import colour_of, stack
+from engine.report.shell import Table, render
+
+
+def result_html(result: Result) -> str:
+    table = Table(HEADINGS, comparison_rows([result]))
+    notes = comparison_notes([result])
+    return render("notebook.html", lead=describe_run(result), comparison=table, verdict=result.verdict, notes=notes)
+
+
+def result_figure(result: Result, symbol: str | None) -> Any:
+    from plotly.graph_objects import Figure
+
+    candles = CandleCharts(result)
+    slots = {result.tape.symbols[slot]: slot for slot in candles.busiest_slots()}
+    if symbol is not None and symbol not in slots:
+        raise UserError(f"the run has no bars of {symbol!r}; {did_you_mean(symbol, slots)}")
+    panels = account_panels(result, colour_of(0))
+    if slots:
+        panels.append(candles.panel(slots[symbol or next(iter(slots))]))
+    return Figure(stack(panels))

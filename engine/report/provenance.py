@@ -1,0 +1,65 @@
+"""What it takes to repeat a run: the data's hash, the settings and the versions."""
+
+import hashlib
+import platform
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from engine import __version__
+from engine.analysis.result import Result
+from engine.core.series import FIELDS
+from engine.core.tape import Tape
+from engine.report.equity import Period
+
+Facts = list[tuple[str, str]]
+_LIBRARIES = ("numpy", "pandas", "pyarrow", "numba", "torch", "ccxt", "plotly")
+_LONGEST_VALUE = 2000
+
+
+def data_hash(tape: Tape) -> str:
+    """SHA-256 of the symbols and their bars as loaded, so the same bars hash alike from any file format."""
+    digest = hashlib.sha256()
+    for series in tape.series:
+        digest.update(f"{series.symbol!r} {len(series)}".encode())
+        for name in ("times", *FIELDS):
+            digest.update(np.ascontiguousarray(getattr(series, name)).data)
+    return digest.hexdigest()
+
+
+def provenance(results: Sequence[Result], main: Result, periods: Sequence[Period]) -> dict[str, Facts]:
+    tape = main.tape
+    data = [("SHA-256", data_hash(tape)), ("symbols", _text(", ".join(tape.symbols)))]
+    for label, start, stop in [Period("all bars", 0, len(tape)), *periods]:
+        stop = min(stop, len(tape))
+        if start < stop:
+            first, last = (f"{tape.time_at(step):%Y-%m-%d %H:%M}" for step in (start, stop - 1))
+            data.append((label, f"{first} to {last} UTC ({stop - start:,})"))
+    shared = msgspec.structs.asdict(main.settings)
+    strategies = []
+    for result in results:
+        own = msgspec.structs.asdict(result.settings).items()
+        differences = {f"broker.{key}": value for key, value in own if value != shared[key]}
+        strategies.append((result.name, _text(result.params | differences) or "no parameters"))
+    versions = [("candlebus", __version__), ("Python", platform.python_version())]
+    versions += [(name, str(sys.modules[name].__version__)) for name in _LIBRARIES if name in sys.modules]
+    return {
+        "Data": data,
+        "Strategies": strategies,
+        "Broker": [(key, _text(value)) for key, value in shared.items()],
+        "Versions": versions,
+    }
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, Mapping):
+        text = ", ".join(f"{key} = {_text(item)}" for key, item in value.items())
+    elif isinstance(value, Path):
+        text = value.name  # a report gets passed on, and the folders are private
+    else:
+        text = str(value).lower() if value is None or isinstance(value, bool) else str(value)
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"
