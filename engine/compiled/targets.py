@@ -43,7 +43,7 @@ def follow_targets(
         first_step=account.step + 1,
         last_step=len(tape) - 1,
         opening_cash=account.cash,
-        fill_rows=book.fills[: counts["fills"]],
+        fills=book.fills[: counts["fills"]],
         interest_rows=book.interest[: counts["interest"]],
         orders=book.orders[: counts["orders"]],
         final_equity=equity,

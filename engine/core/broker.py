@@ -11,10 +11,10 @@ from engine.core.kernel.margin import years_between
 from engine.core.kernel.marks import mark
 from engine.core.kernel.phases import match_close, match_timestamp, refuse_wiped_out, retarget
 from engine.core.kernel.sizing import aim_at_close
-from engine.core.kernel.state import NEVER, OPEN, REJECTED, Ticket
+from engine.core.kernel.state import EXPIRED, NEVER, OPEN, REJECTED, TIME_RAN_OUT
 from engine.core.lane import Lane
-from engine.core.ledger import FillRow, InterestRow, Ledger
-from engine.core.orders import Order
+from engine.core.ledger import FillLog, FillRow, InterestRow, Ledger, pack_fill
+from engine.core.orders import NO_EXPIRY, Order
 from engine.core.settings import BrokerSettings, market_rules, open_account
 from engine.core.tape import Tape
 from engine.core.timeframe import DAY, SECOND
@@ -32,7 +32,7 @@ class Broker:
         ]
         self.lane_of = {lane.symbol: lane for lane in self.lanes}
         self.orders: list[Order] = []
-        self.fills: list[FillRow] = []
+        self.fills = FillLog()
         self.interest: list[InterestRow] = []
         self.open_count = 0
         # Events wait here for the strategy, and are made only if it listens.
@@ -59,9 +59,9 @@ class Broker:
     def equity(self) -> float:
         """At the latest closes."""
         step, fills, equity = self._marked
-        if step != self.account.step or fills != len(self.fills):
+        if step != self.account.step or fills != len(self.fills.packed):
             equity = mark(self.account, self.lanes, False)
-            self._marked = (self.account.step, len(self.fills), equity)
+            self._marked = (self.account.step, len(self.fills.packed), equity)
         return equity
 
     def submit(self, lane: Lane, order: Order) -> Order:
@@ -126,10 +126,23 @@ class Broker:
 
         for bar in bars:
             lane = lane_of[bar.symbol]
-            if lane.open:
-                self._carry_over(lane, bar)
-            elif lane.watched:
-                lane.watched.clear()
+            if lane.watched:
+                watched, lane.watched = lane.watched, []
+                for order in watched:
+                    if order.state != OPEN:
+                        continue
+                    if order.not_before and bar.time.timestamp() < order.not_before:
+                        order.expires += order.expires != NO_EXPIRY
+                        lane.watched.append(order)
+                    elif order.expires <= lane.seen:
+                        self._end(order, EXPIRED, TIME_RAN_OUT)
+                    else:
+                        lane.park(order)
+            if lane.parked:
+                if lane.expiries and lane.expiries[0][0] <= lane.seen:
+                    self.expire(lane)
+                if lane.trailing:
+                    brackets.move_trailing_stops(self, lane)
 
     def match_close(self) -> None:
         due, self.due_at_close = [order for order in self.due_at_close if order.state == OPEN], []
@@ -140,31 +153,11 @@ class Broker:
     def expire(self, lane: Lane) -> None:
         for order in [*lane.watched, *lane.lapsed()]:
             if order.state == OPEN and order.expires <= lane.seen:
-                self._end(order, state.EXPIRED, state.TIME_RAN_OUT)
-
-    def _carry_over(self, lane: Lane, bar: Bar) -> None:
-        if lane.watched:
-            watched, lane.watched = lane.watched, []
-            for order in watched:
-                if order.state != OPEN:
-                    continue
-                if order.not_before and bar.time.timestamp() < order.not_before:
-                    order.expires += 1
-                    lane.watched.append(order)
-                elif order.expires <= lane.seen:
-                    self._end(order, state.EXPIRED, state.TIME_RAN_OUT)
-                else:
-                    lane.park(order)
-        if lane.parked:
-            if lane.expiries and lane.expiries[0][0] <= lane.seen:
-                self.expire(lane)
-            if lane.trailing:
-                brackets.move_trailing_stops(self, lane)
+                self._end(order, EXPIRED, TIME_RAN_OUT)
 
     # The kernel's `Book`.
 
-    def record(self, order: Ticket, qty: float, price: float, fee: float, maker: bool) -> None:
-        order = self.orders[order.id - 1]
+    def record(self, order: Order, qty: float, price: float, fee: float, maker: bool) -> None:
         lane = self.lanes[order.slot]
         if order.state != OPEN:
             self._retire(lane, order)
@@ -173,7 +166,7 @@ class Broker:
         if qty:
             account = self.account
             row = (account.step, lane.slot, order.id, qty, price, fee, maker, account.cash, lane.position)
-            self.fills.append(row)
+            self.fills.packed += pack_fill(*row)
             if self.reports_fills:
                 self.notices.append(self.describe(row))
             if lane.legs or order.protection or order.sibling_id:
@@ -192,8 +185,8 @@ class Broker:
         self.admit(lane, order)
         return order
 
-    def withdraw(self, order: Ticket, cause: int) -> None:
-        self._end(self.orders[order.id - 1], state.CANCELLED, cause)
+    def withdraw(self, order: Order, cause: int) -> None:
+        self._end(order, state.CANCELLED, cause)
 
     def match_guards(self) -> None:
         inside.match_guards(self)
@@ -223,7 +216,7 @@ class Broker:
             last_step=self.account.step,
             opening_cash=opening_cash,
             opening_positions=opening_positions,
-            fill_rows=self.fills,
+            fills=self.fills.as_array(),
             interest_rows=self.interest,
             orders=self.orders,
             final_equity=self.equity(),

@@ -12,7 +12,6 @@ from engine.core.tape import Tape
 from engine.core.timeframe import parse_timeframe
 
 Bars = Sequence[Bar]  # one timestamp's, in the order of the symbols
-_BARS_IN_MEMORY = 4096
 
 
 class BarBus:
@@ -62,8 +61,7 @@ class BarBus:
 def timestamps(tape: Tape, first: int) -> Iterator[Bars]:
     """The bars of each timestamp from step `first` to the tape's present end."""
     rows = tape.rows_before(first)
-    chunk = max(_BARS_IN_MEMORY // len(rows), 256)
-    streams = [series.bars(row, chunk) for series, row in zip(tape.series, rows, strict=True)]
+    streams = [series.bars(row) for series, row in zip(tape.series, rows, strict=True)]
     count = len(tape) - first
     if all(len(series) - row == count for series, row in zip(tape.series, rows, strict=True)):
         return zip(*streams, strict=False)

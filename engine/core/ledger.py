@@ -1,5 +1,6 @@
 """The record of a run, the same whether the broker or a compiled loop made it."""
 
+import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -26,9 +27,27 @@ FILL = np.dtype(
     ],
     align=True,
 )
+pack_fill = struct.Struct("=qqqddd?7xdd").pack
 FillRow = tuple[int, int, int, float, float, float, bool, float, float]
 INTEREST = np.dtype([("step", "i8"), ("amount", "f8"), ("cash", "f8")])
 InterestRow = tuple[int, float, float]
+
+
+class FillLog:
+    """Rows of FILL, kept packed: a tuple for each would cost more than the fill itself."""
+
+    def __init__(self) -> None:
+        self.packed = bytearray()
+
+    def __len__(self) -> int:
+        return len(self.packed) // FILL.itemsize
+
+    def __getitem__(self, key: int | slice) -> Any:
+        """A FillRow, or a list of them."""
+        return np.frombuffer(self.packed, FILL)[key].tolist()
+
+    def as_array(self) -> NDArray[np.void]:
+        return np.frombuffer(bytes(self.packed), FILL)
 
 
 @dataclass
@@ -36,7 +55,7 @@ class Ledger:
     first_step: int
     last_step: int
     opening_cash: float
-    fill_rows: list[FillRow] | NDArray[np.void]
+    fills: NDArray[np.void]
     interest_rows: list[InterestRow] | NDArray[np.void]
     orders: list[Order] | NDArray[np.void]
     final_equity: float
@@ -45,9 +64,6 @@ class Ledger:
     wiped_out_step: int
     opening_positions: dict[int, tuple[float, float]] = field(default_factory=dict)  # slot: units, price
 
-    @cached_property
-    def fills(self) -> NDArray[np.void]:
-        return np.asarray(self.fill_rows, FILL)
 
     @cached_property
     def interest(self) -> NDArray[np.void]:

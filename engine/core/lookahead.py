@@ -41,7 +41,7 @@ def evaluate(function: BarFunction, bars: pd.DataFrame) -> NDArray[Any]:
             values = np.where(pd.isna(values), np.nan, values).astype(np.float64)
         except (TypeError, ValueError):
             raise UserError(f"{_name(function)} must give numbers or booleans, not {values.flat[-1]!r}") from None
-    values = values.view()
+    values = np.require(values, requirements="A").view()
     values.flags.writeable = False
     return values
 

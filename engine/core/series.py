@@ -1,6 +1,6 @@
 """One symbol's bars as columns that can grow."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from itertools import accumulate, chain, repeat
 from typing import Any
@@ -13,6 +13,7 @@ from engine.core.events import Bar
 
 FIELDS = ("open", "high", "low", "close", "volume")
 EPOCH = datetime.fromtimestamp(0, UTC)
+_CHUNK = 2048
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
@@ -20,7 +21,7 @@ class Column:
     """A read-only array that grows at the end, in amortised constant time."""
 
     def __init__(self, values: NDArray[Any]) -> None:
-        self._buffer = values
+        self._buffer = values if values.flags.aligned else values.copy()  # as a memoryview needs
         self._publish(len(values))
 
     def extend(self, values: NDArray[Any]) -> None:
@@ -86,22 +87,26 @@ class BarSeries:
         time = as_datetime(self.times[row])
         return Bar(self.symbol, time, *(getattr(self, name).item(row) for name in FIELDS))
 
-    def bars(self, first: int, chunk: int) -> Iterator[Bar]:
-        """The bars from row `first` to today's end, made `chunk` at a time so that memory stays flat."""
-        end = len(self)
-        return chain.from_iterable(self._chunk(row, min(row + chunk, end)) for row in range(first, end, chunk))
-
-    def _chunk(self, first: int, last: int) -> Iterator[Bar]:
+    def bars(self, first: int) -> Iterator[Bar]:
+        """The bars from row `first` to the present end, each made as it is asked for."""
+        if first >= len(self):
+            return iter(())
         # Adding a timedelta is the cheapest way to make an aware datetime.
-        gaps = np.diff(self.times[first:last] // 1000).view("m8[us]")
-        steps = repeat(gaps[0].item()) if len(gaps) and gaps.min() == gaps.max() else gaps.tolist()
-        times = accumulate(steps, initial=as_datetime(self.times[first]))
-        prices = (getattr(self, name)[first:last].tolist() for name in FIELDS)
+        gaps = (_gaps(self.times[row : row + _CHUNK + 1]) for row in range(first, len(self), _CHUNK))
+        times = accumulate(chain.from_iterable(gaps), initial=as_datetime(self.times[first]))
+        prices = (getattr(self, name)[first:].data for name in FIELDS)
         return map(Bar, repeat(self.symbol), times, *prices)
 
     def _publish(self) -> None:
         for name in ("times", *FIELDS):
             setattr(self, name, self._columns[name].values)
+
+
+def _gaps(times: NDArray[np.int64]) -> Iterable[timedelta]:
+    gaps = np.diff(times // 1000)
+    if len(gaps) and gaps.min() == gaps.max():
+        return repeat(timedelta(microseconds=int(gaps[0])), len(gaps))
+    return gaps.view("m8[us]").tolist()  # type: ignore[no-any-return]
 
 
 def columns_of(frame: pd.DataFrame) -> dict[str, NDArray[Any]]:

@@ -6,25 +6,25 @@ from engine.core.kernel.state import GAP_LIMIT, GAP_OPEN, Account, Holding, Pric
 
 def trades_through(account: Account, order: Ticket, low: float, high: float) -> bool:
     """The high/low rule: a touch of the limit is not a fill."""
-    if order.direction > 0:
+    if order.direction > 0.0:
         return low < order.limit_price * account.depth_down
     return high > order.limit_price * account.depth_up
 
 
 def touches_stop(order: Ticket, bar: Prices) -> bool:
-    return bar.high >= order.stop_price if order.direction > 0 else bar.low <= order.stop_price
+    return bar.high >= order.stop_price if order.direction > 0.0 else bar.low <= order.stop_price
 
 
 def cross_at_open(account: Account, holding: Holding, order: Ticket) -> tuple[float, bool]:
     """The price, and whether the order is the maker."""
     bar = holding.bar
     if order.armed:
-        if order.direction * (bar.open - order.stop_price) < 0:
+        if order.direction * (bar.open - order.stop_price) < 0.0:
             return 0.0, False
         return trigger(account, holding, order, bar.open), False
     if not order.limit_price:
         return bar.open, False
-    if order.direction * (order.limit_price - bar.open) <= 0:
+    if order.direction * (order.limit_price - bar.open) <= 0.0:
         return 0.0, False
     if not order.rested and holding.gap_fill != GAP_LIMIT:
         return bar.open, False
@@ -50,7 +50,7 @@ def range_price(account: Account, holding: Holding, order: Ticket) -> tuple[floa
 
 def trigger(account: Account, holding: Holding, order: Ticket, price: float) -> float:
     """A stop trades at `price`. If that is past its limit, it becomes a resting limit from the next bar."""
-    if not order.limit_price or order.direction * (order.limit_price - price) >= 0:
+    if not order.limit_price or order.direction * (order.limit_price - price) >= 0.0:
         return price
     order.armed = False
     order.dormant_step = account.step
@@ -68,9 +68,9 @@ def cross_after_entry(account: Account, holding: Holding, leg: Ticket, entry: fl
     if leg.armed:
         if not touches_stop(leg, bar):
             return 0.0
-        if by_stop and leg.direction * (bar.close - leg.stop_price) < 0:
+        if by_stop and leg.direction * (bar.close - leg.stop_price) < 0.0:
             note_ambiguity(account)  # the extreme may have come before the breakout
-        return max(entry, leg.stop_price) if leg.direction > 0 else min(entry, leg.stop_price)
+        return max(entry, leg.stop_price) if leg.direction > 0.0 else min(entry, leg.stop_price)
     if trades_through(account, leg, bar.close, bar.close):
         return leg.limit_price
     if trades_through(account, leg, bar.low, bar.high):
@@ -81,5 +81,5 @@ def cross_after_entry(account: Account, holding: Holding, leg: Ticket, entry: fl
 def follow(stop: Ticket, trail: float, best: float) -> None:
     """Move a trailing stop to `trail` from the best price, if that tightens it."""
     level = best * (1.0 + stop.direction * trail)
-    if not stop.stop_price or stop.direction * (stop.stop_price - level) > 0:
+    if not stop.stop_price or stop.direction * (stop.stop_price - level) > 0.0:
         stop.stop_price = level

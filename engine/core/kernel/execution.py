@@ -6,7 +6,7 @@ A fill is (signed units, price, fee). With 0 units nothing traded, and the order
 from collections.abc import Sequence
 
 from engine.core.kernel.crossing import cross_at_open, range_price, reached_in_range
-from engine.core.kernel.marks import buying_power, mark, note_ambiguity, worth
+from engine.core.kernel.marks import buying_power, mark, note_ambiguity
 from engine.core.kernel.rounding import NOISE, SLACK, nearest_lot, round_to_lot
 from engine.core.kernel.sizing import aim, budget, size
 from engine.core.kernel.state import (
@@ -53,7 +53,7 @@ def execute(account: Account, holding: Holding, order: Ticket, quote: float, mak
     rate = holding.maker_fee if maker else holding.taker_fee
     if account.slippage and not maker:
         price = quote * (1.0 + order.direction * account.slippage)
-        if order.limit_price and order.direction * (price - order.limit_price) > 0:
+        if order.limit_price and order.direction * (price - order.limit_price) > 0.0:
             price = order.limit_price
 
     qty, cause = size(account, holding, order, quote, price, rate, False)
@@ -66,7 +66,8 @@ def execute(account: Account, holding: Holding, order: Ticket, quote: float, mak
     if cause:
         order.cause = cause
 
-    order.armed = False
+    if order.armed:
+        order.armed = False  # what the volume cap leaves of it is a market order, or a limit
     allowed = claim_volume(account, holding, qty) if account.max_volume_share else qty
     if allowed == qty:
         order.state = FILLED
@@ -76,8 +77,7 @@ def execute(account: Account, holding: Holding, order: Ticket, quote: float, mak
         if not allowed:
             return 0.0, 0.0, 0.0
     order.filled += allowed
-    units = order.direction * allowed
-    return units, price, settle(account, holding, units, price, rate)
+    return order.direction * allowed, price, settle(account, holding, order.direction, allowed, price, rate)
 
 
 def refuse(order: Ticket, cause: int) -> None:
@@ -110,24 +110,25 @@ def keep_remainder(account: Account, holding: Holding, order: Ticket, qty: float
         order.sizing = VALUE
 
 
-def settle(account: Account, holding: Holding, units: float, price: float, rate: float) -> float:
+def settle(account: Account, holding: Holding, direction: float, qty: float, price: float, rate: float) -> float:
     """Move the cash and the position, and return the fee. Nothing else changes a position."""
     power = buying_power(account, holding, holding.mark) if account.in_range else 0.0
+    units = direction * qty
     before = holding.position
     after = nearest_lot(holding, before + units) if holding.lot else before + units
-    notional = abs(units) * price
+    notional = qty * price
     fee = notional * rate
     cash = account.cash - units * price - fee
     # Spending all the cash leaves exactly none, whatever the division and the lot's slack left over.
-    account.cash = 0.0 if -2 * SLACK * notional < cash < NOISE * notional else cash
+    account.cash = 0.0 if -2.0 * SLACK * notional < cash < NOISE * notional else cash
     holding.position = after
-    account.net += worth(after - before, holding.mark)
-    account.gross += worth(abs(after) - abs(before), holding.mark)
+    account.net += (after - before) * holding.mark
+    account.gross += (abs(after) - abs(before)) * holding.mark
 
     if account.in_range:
-        if before * units < 0:
+        if before * units < 0.0:
             account.withheld += max(buying_power(account, holding, holding.mark) - power, 0.0)
-        if after * units > 0:
-            holding.arrived = min(holding.arrived + abs(units), abs(after))
+        if after * units > 0.0:
+            holding.arrived = min(holding.arrived + qty, abs(after))
             holding.path_start = price
     return fee

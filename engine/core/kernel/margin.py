@@ -35,7 +35,7 @@ def worst_move(account: Account, holding: Holding) -> float:
     """The largest change in price against the position that this bar holds."""
     if holding.step != account.step:
         return 0.0
-    return (holding.bar.low if holding.position > 0 else holding.bar.high) - holding.path_start
+    return (holding.bar.low if holding.position > 0.0 else holding.bar.high) - holding.path_start
 
 
 def margin_breach(account: Account, holdings: Sequence[Holding]) -> float:
@@ -53,7 +53,7 @@ def margin_breach(account: Account, holdings: Sequence[Holding]) -> float:
             loss -= per_price * worst_move(account, holding)
     if not exposed or cushion > loss:
         return math.inf
-    return cushion / loss if cushion > 0 else 0.0
+    return cushion / loss if cushion > 0.0 else 0.0
 
 
 def stop_comes_first(account: Account, holdings: Sequence[Holding], stop: Ticket) -> bool:
@@ -89,7 +89,7 @@ def enforce_margin(
 def close_books(account: Account, holdings: Sequence[Holding], orders: Sequence[Ticket], book: Book) -> None:
     """Note what is borrowed at the close, and end the trading of an account with nothing left."""
     equity = mark(account, holdings, False)
-    if equity <= 0 and account.wiped_out_step == NEVER:
+    if equity <= 0.0 and account.wiped_out_step == NEVER:
         account.wiped_out_step = account.step
         for index in range(len(orders)):
             if orders[index].id and orders[index].state == OPEN and orders[index].cause != MARGIN_CALL:

@@ -98,7 +98,7 @@ def turn_of(account: Account, holding: Holding, order: Ticket) -> int:
     if order.sizing >= TARGET_UNITS:
         aim(account, holding, order, holding.mark)
     held = -order.direction * holding.position
-    if held < 0:
+    if held < 0.0:
         return GROWS
     return REVERSES if wanted(account, holding, order, holding.mark, holding.mark, 0.0) > 2 * held else SHRINKS
 

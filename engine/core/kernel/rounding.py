@@ -35,9 +35,10 @@ def nearest_lot(holding: Holding, qty: float) -> float:
     return nearest if abs(nearest - qty) < size * 1e-3 else qty
 
 
-def round_limit(holding: Holding, direction: int, price: float) -> float:
+def round_limit(holding: Holding, direction: float, price: float) -> float:
     """A buy's limit rounded down to the tick, a sell's up."""
     if not holding.tick:
         return price
     # A bid under one tick must not become 0, which means "no limit".
-    return max(direction * round_down(direction * price, holding.tick, holding.tick_scale), LEAST_PRICE)
+    rounded = direction * round_down(direction * price, holding.tick, holding.tick_scale)
+    return rounded if rounded else LEAST_PRICE

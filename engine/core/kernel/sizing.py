@@ -65,9 +65,9 @@ def wanted(account: Account, holding: Holding, order: Ticket, quote: float, pric
         money = budget(account, holding, order, quote)
         qty = min(max(held, 0.0), money / quote)
         qty += (money - qty * quote) / (price * (1.0 + rate))
-    if held > 0 and abs(qty - held) <= SLACK * held:
+    if -SLACK * held <= qty - held <= SLACK * held:
         return held
-    if qty <= 0:
+    if qty <= 0.0:
         return 0.0
     return round_to_lot(holding, qty) if holding.lot else qty
 
@@ -76,7 +76,7 @@ def distance_to_target(
     account: Account, holding: Holding, order: Ticket, quote: float, price: float, rate: float
 ) -> float:
     held = -order.direction * holding.position
-    reduces = order.direction * order.amount <= 0
+    reduces = order.direction * order.amount <= 0.0
     if order.sizing == TARGET_UNITS:
         goal = round_to_lot(holding, abs(order.amount))
         qty = held - goal if reduces else held + goal
@@ -85,7 +85,7 @@ def distance_to_target(
         if reduces:
             # What is kept rounds down, so that a rebalance's sales always fund its purchases.
             qty = held - round_to_lot(holding, money / quote)
-        elif held > 0:
+        elif held > 0.0:
             qty = held + max(money - held * price * rate, 0.0) / (price * (1.0 + rate))
         else:
             qty = (money + held * quote) / (price * (1.0 + rate))
@@ -99,10 +99,9 @@ def affordable(
     power = buying_power(account, holding, quote) - withheld
     if closing:
         power += closing * (quote - account.leverage * (abs(price - quote) + price * rate))
-    if power <= NOISE * (account.gross + withheld):
-        power = 0.0
+    units = power / (price * (1.0 + account.leverage * rate)) if power > NOISE * (account.gross + withheld) else 0.0
     # A reversal into a position no larger than the old one does not add to gross exposure.
-    return max(power / (price * (1.0 + account.leverage * rate)), closing)
+    return units if units > closing else closing
 
 
 def size(
@@ -117,13 +116,13 @@ def size(
     if not qty:
         return 0.0, why_nothing(account, order)
     held = -order.direction * holding.position
-    closable = held - holding.arrived if strict and held > 0 else held
+    closable = held - holding.arrived if strict and held > 0.0 else held
     if qty == closable or sizing == PROTECTED_UNITS or order.cause == MARGIN_CALL:
         return qty, NO_CAUSE
 
     cause = NO_CAUSE
     if qty > closable:
-        if closable < 0:
+        if closable < 0.0:
             closable = 0.0
         if order.direction == SELL and not account.allow_short:
             if not closable or (sizing != WEIGHT and sizing != VALUE):
@@ -137,7 +136,7 @@ def size(
             qty, cause = round_to_lot(holding, most), CAPPED
     # The rest of a partly filled order was large enough as a whole.
     if not qty or (qty * price < holding.min_notional * (1.0 - NOISE) and not order.filled):
-        if cause == CAPPED and sizing == TARGET_WEIGHT and held < 0:
+        if cause == CAPPED and sizing == TARGET_WEIGHT and held < 0.0:
             return 0.0, CAPPED  # a top-up that the fees of a rebalance left nothing for
         return 0.0, BELOW_MINIMUM if qty else CANNOT_AFFORD
     return qty, cause
@@ -148,6 +147,6 @@ def why_nothing(account: Account, order: Ticket) -> int:
         return AT_TARGET
     if order.sizing == WHOLE_LONG or order.sizing == PROTECTED_UNITS:
         return NOTHING_HELD
-    if order.sizing == ALL_CASH or (order.sizing == WEIGHT and account.cash + account.net <= 0):
+    if order.sizing == ALL_CASH or (order.sizing == WEIGHT and account.cash + account.net <= 0.0):
         return CANNOT_AFFORD
     return BELOW_LOT

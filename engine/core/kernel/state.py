@@ -1,12 +1,13 @@
 """What the kernel works on. Every field is a number, so that each class has a twin as a numpy record."""
 
 from dataclasses import dataclass
-from typing import Final, Protocol
+from typing import Any, Final, Protocol
 
 import msgspec
 
-BUY: Final = 1
-SELL: Final = -1
+# Floats, like every number that meets a price: Python's arithmetic is several times slower on mixed types.
+BUY: Final = 1.0
+SELL: Final = -1.0
 
 # What an order's `amount` means.
 UNITS: Final = 0  # units still to trade
@@ -140,7 +141,7 @@ class Ticket(msgspec.Struct, gc=False):
     id: int  # its place in the account's list of orders, from 1
     slot: int
     step: int  # when it was placed
-    direction: int
+    direction: float
     sizing: int
     amount: float
     limit_price: float = 0.0  # 0 for none
@@ -158,12 +159,12 @@ class Ticket(msgspec.Struct, gc=False):
 class Book(Protocol):
     """The orders and records around the kernel: the broker's, or a compiled loop's arrays."""
 
-    def record(self, order: Ticket, qty: float, price: float, fee: float, maker: bool) -> None:
+    def record(self, order: Any, qty: float, price: float, fee: float, maker: bool) -> None:
         """Note an attempt to fill `order`. `qty` is signed, and 0 if nothing traded."""
 
     def record_interest(self, amount: float) -> None: ...
     def add_target(self, slot: int, sizing: int, amount: float) -> Ticket: ...
-    def withdraw(self, order: Ticket, cause: int) -> None: ...
+    def withdraw(self, order: Any, cause: int) -> None: ...
     def match_guards(self) -> None:
         """Fill the stops that reduce a position inside the range before any forced exit would."""
 
