@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -52,6 +53,18 @@ def judge(result: Result) -> Verdict:
     over_matched = None if matched is None else _lead(result, matched)
     finding, headline, reason = _weigh(result, sharpe, over_holding, over_matched)
     return Verdict(finding, headline, f"{made} {reason}".strip(), sharpe, over_holding, over_matched)
+
+
+def overall_finding(verdicts: Sequence[Verdict]) -> tuple[Finding, str]:
+    """One headline for several strategies."""
+    if len({verdict.headline for verdict in verdicts}) == 1:
+        return verdicts[0].finding, verdicts[0].headline
+    findings = [verdict.finding for verdict in verdicts]
+    if "edge" in findings:
+        return "edge", f"{findings.count('edge')} of {len(findings)} beat holding by more than luck explains"
+    if "unproven" in findings or "thin" in findings:
+        return "unproven", "No lead over holding is proven"
+    return "lost" if "lost" in findings else "none", "No strategy made a profit and beat holding"
 
 
 def matched_share(result: Result) -> float | None:

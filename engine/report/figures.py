@@ -1,6 +1,7 @@
 """The charts' look, and panels stacked on one time axis. A figure is a plain dict in Plotly's schema."""
 
 import html
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -86,8 +87,7 @@ def stack(panels: Sequence[Panel]) -> Figure:
         layout[f"yaxis{number}"] = _VALUE_AXIS | {"domain": domain, "anchor": x} | panel.axis
         if panel.own_time or not number:
             layout[f"xaxis{number}"] = _TIME_AXIS | {"anchor": y}
-        title = {"text": f"<b>{plain(panel.title)}</b>", "x": 0, "xref": "paper", "yanchor": "bottom", "yshift": 3}
-        layout["annotations"].append(_LABEL | title | {"yref": f"{y} domain"})
+        layout["annotations"].append(_TITLE | {"text": f"<b>{plain(panel.title)}</b>", "yref": f"{y} domain"})
         _mark_bands(layout, panel.bands, x, y)
         data += [trace | {"xaxis": x, "yaxis": y} for trace in panel.traces]
         top -= panel.height + gap
@@ -95,15 +95,15 @@ def stack(panels: Sequence[Panel]) -> Figure:
 
 
 def _mark_bands(layout: dict[str, Any], bands: Sequence[tuple[str, int, int]], x: str, y: str) -> None:
-    labelled = -(-len(bands) // 8)  # every so many, so that the labels do not collide
+    labelled = math.ceil(len(bands) / 6)  # every so many, so that the labels do not collide
     for place, (label, *ends) in enumerate(bands):
-        start, stop = map(str, dates(np.array(ends)))
+        start, middle, stop = map(str, dates(np.array([ends[0], sum(ends) // 2, ends[1]])))
         where = {"xref": x, "yref": f"{y} domain"}
         shade = _SHADES.get(label, _SHADES["validation" if place % 2 else "train"])
         layout["shapes"].append(_BAND | where | {"x0": start, "x1": stop, "fillcolor": shade})
         if place % labelled == 0:
-            text = {"text": plain(label), "x": start, "yanchor": "top", "font": {"size": 11, "color": "#566072"}}
-            layout["annotations"].append(_LABEL | where | text)
+            text = {"text": plain(label), "x": middle}
+            layout["annotations"].append(_BAND_LABEL | where | text)
 
 
 _TIME_AXIS = {
@@ -115,6 +115,7 @@ _TIME_AXIS = {
     "spikecolor": GREY,
 }
 _VALUE_AXIS = {"gridcolor": GRID, "zerolinecolor": "#c5cbd5", "automargin": True, "fixedrange": True}
-_LABEL = {"showarrow": False, "y": 1, "xanchor": "left"}
+_TITLE = {"showarrow": False, "x": 0, "xref": "paper", "xanchor": "left", "y": 1, "yanchor": "bottom", "yshift": 3}
+_BAND_LABEL = {"showarrow": False, "y": 1, "yanchor": "top", "font": {"size": 11, "color": "#566072"}}
 _BAND = {"type": "rect", "y0": 0, "y1": 1, "layer": "below", "line": {"width": 0}}
 _SHADES = {"train": "rgba(123,133,148,0.09)", "validation": "rgba(217,119,6,0.09)", "test": "rgba(37,99,235,0.05)"}

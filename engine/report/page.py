@@ -11,6 +11,7 @@ from engine.analysis.comparison import HEADINGS, comparison_notes, comparison_ro
 from engine.analysis.result import Result
 from engine.analysis.stress import HEADINGS as STRESS_HEADINGS
 from engine.analysis.stress import Outcome, stress_finding, stress_rows
+from engine.analysis.verdict import overall_finding
 from engine.core.errors import UserError
 from engine.report import listings
 from engine.report.candles import MAX_SYMBOLS, CandleCharts
@@ -50,6 +51,7 @@ def write_report(
         Path(path),
         title=title,
         lead=describe_run(main),
+        overall=overall_finding([result.verdict for result in results]),
         comparison=Table(HEADINGS, comparison_rows(results)),
         notes=[*halts, *comparison_notes(results)],
         overview=overview(results, periods) if main.summary["bars"] else None,

@@ -2,6 +2,7 @@
 
 import hashlib
 import platform
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,7 +18,7 @@ from engine.core.tape import Tape
 from engine.report.equity import Period
 
 Facts = list[tuple[str, str]]
-_LIBRARIES = ("numpy", "pandas", "pyarrow", "numba", "torch", "ccxt", "plotly")
+_LIBRARIES = ("numpy", "pandas", "pyarrow", "numba", "torch", "ccxt")
 _LONGEST_VALUE = 2000
 
 
@@ -44,7 +45,8 @@ def provenance(results: Sequence[Result], main: Result, periods: Sequence[Period
     for result in results:
         own = msgspec.structs.asdict(result.settings).items()
         differences = {f"broker.{key}": value for key, value in own if value != shared[key]}
-        strategies.append((result.name, _text(result.params | differences) or "no parameters"))
+        params = {key: value for key, value in result.params.items() if value is not None}
+        strategies.append((result.name, _text(params | differences) or "no parameters"))
     versions = [("candlebus", __version__), ("Python", platform.python_version())]
     versions += [(name, str(sys.modules[name].__version__)) for name in _LIBRARIES if name in sys.modules]
     return {
@@ -56,10 +58,20 @@ def provenance(results: Sequence[Result], main: Result, periods: Sequence[Period
 
 
 def _text(value: Any) -> str:
+    """A report gets passed on, so it shows no folders and no credentials."""
     if isinstance(value, Mapping):
-        text = ", ".join(f"{key} = {_text(item)}" for key, item in value.items())
+        text = ", ".join(f"{key} = {'hidden' if _is_secret(key, item) else _text(item)}" for key, item in value.items())
     elif isinstance(value, Path):
-        text = value.name  # a report gets passed on, and the folders are private
+        text = f"{value.name} (SHA-256 {_file_hash(value):.12})" if value.is_file() else value.name
     else:
         text = str(value).lower() if value is None or isinstance(value, bool) else str(value)
     return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"
+
+
+def _is_secret(key: object, value: object) -> bool:
+    return isinstance(value, str) and bool(re.search("secret|passw|token|api_?key|private|webhook", str(key), re.I))
+
+
+def _file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
