@@ -35,9 +35,10 @@ class Cross(Strategy):
         self.spread = self.indicator(lambda bars: sma_spread(bars["close"]))
 
     def on_bar(self, bar: Bar) -> None:
-        if self.spread[-1] > 0 and not self.position:
+        spread = self.spread[-1]
+        if spread > 0 and not self.position:
             self.buy(1)
-        elif self.spread[-1] < 0 and self.position:
+        elif spread < 0 and self.position:
             self.sell(1)
 
 
@@ -91,9 +92,10 @@ class PyCross(backtesting.Strategy):
         self.spread = self.I(sma_spread, self.data.Close.s)
 
     def next(self) -> None:
-        if self.spread[-1] > 0 and not self.position:
+        spread = self.spread[-1]
+        if spread > 0 and not self.position:
             self.buy(size=1)
-        elif self.spread[-1] < 0 and self.position:
+        elif spread < 0 and self.position:
             self.position.close()
 
 

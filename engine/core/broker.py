@@ -14,7 +14,7 @@ from engine.core.kernel.sizing import aim_at_close
 from engine.core.kernel.state import EXPIRED, NEVER, OPEN, REJECTED, TIME_RAN_OUT
 from engine.core.lane import Lane
 from engine.core.ledger import FillLog, FillRow, InterestRow, Ledger, pack_fill
-from engine.core.orders import NO_EXPIRY, Order
+from engine.core.orders import Order
 from engine.core.settings import BrokerSettings, market_rules, open_account
 from engine.core.tape import Tape
 from engine.core.timeframe import DAY, SECOND
@@ -64,7 +64,7 @@ class Broker:
             self._marked = (self.account.step, len(self.fills.packed), equity)
         return equity
 
-    def submit(self, lane: Lane, order: Order) -> Order:
+    def submit(self, lane: Lane, order: Order) -> None:
         """Take a strategy's order, whose id is the next."""
         self.admit(lane, order)
         if self.account.wiped_out_step != NEVER:
@@ -75,7 +75,6 @@ class Broker:
             if self.account.fills_at_close:
                 self.due_at_close.append(order)
                 self.match_close()
-        return order
 
     def target(self, lane: Lane, sizing: int, amount: float) -> Order | None:
         count = len(self.orders)
@@ -91,6 +90,7 @@ class Broker:
         step = self.account.step
         if step >= 0 and lane.step != step:
             order.not_before = int(self.tape.times[step] + min(self.tape.bar_length, DAY)) / SECOND
+            lane.delay(order)
 
     def cancel(self, order: Order) -> None:
         if order.state == OPEN and order.cause != state.MARGIN_CALL:
@@ -98,8 +98,7 @@ class Broker:
 
     def admit(self, lane: Lane, order: Order) -> None:
         self.orders.append(order)
-        lane.open[order.id] = order
-        lane.watched.append(order)
+        lane.open[order.id] = lane.watched[order.id] = order
         self.open_count += 1
 
     def match(self, bars: Sequence[Bar]) -> None:
@@ -109,40 +108,39 @@ class Broker:
         for bar in bars:
             lane = lane_of[bar.symbol]
             if lane.parked:
-                lane.wake()
-            for order in lane.watched:
-                if order.state == OPEN and (not order.not_before or bar.time.timestamp() >= order.not_before):
-                    due.append(order)
+                lane.wake(bar)
+            if lane.watched:
+                due += lane.watched.values()
 
-        if account.cash_only and len(due) == 1 and (order := due[0]).protection is None:
+        if len(due) == 1 and account.cash_only and (order := due[0]).protection is None:
             qty, price, fee, maker = match_alone(account, self.lanes, order)
             if qty or order.state != OPEN:
                 self.record(order, qty, price, fee, maker)
         elif due or account.borrowed:
-            self.due = due
+            self.due, known = due.copy(), len(self.orders)
             times, step = self.tape.times, account.step
             years = years_between(times[max(step - 1, 0)], times[step]) if account.borrow_rate else 0.0
             match_timestamp(account, self.lanes, self.orders, _in_priority(due), self, years)
+            due += self.orders[known:]  # legs and forced exits
 
+        if not self.open_count:
+            return
+        for order in due:
+            if order.state == OPEN:
+                lane = self.lanes[order.slot]
+                if order.expires <= lane.seen:
+                    order.state, order.cause = EXPIRED, TIME_RAN_OUT
+                    self._retire(lane, order)
+                else:
+                    lane.park(order)
+        if not self.open_count:
+            return
         for bar in bars:
             lane = lane_of[bar.symbol]
-            if lane.watched:
-                watched, lane.watched = lane.watched, []
-                for order in watched:
-                    if order.state != OPEN:
-                        continue
-                    if order.not_before and bar.time.timestamp() < order.not_before:
-                        order.expires += order.expires != NO_EXPIRY
-                        lane.watched.append(order)
-                    elif order.expires <= lane.seen:
-                        self._end(order, EXPIRED, TIME_RAN_OUT)
-                    else:
-                        lane.park(order)
-            if lane.parked:
-                if lane.expiries and lane.expiries[0][0] <= lane.seen:
-                    self.expire(lane)
-                if lane.trailing:
-                    brackets.move_trailing_stops(self, lane)
+            if lane.expiries and lane.expiries[0][0] <= lane.seen:
+                self.expire(lane)
+            if lane.trailing:
+                brackets.move_trailing_stops(self, lane)
 
     def match_close(self) -> None:
         due, self.due_at_close = [order for order in self.due_at_close if order.state == OPEN], []
@@ -151,7 +149,7 @@ class Broker:
             self.new_legs.clear()
 
     def expire(self, lane: Lane) -> None:
-        for order in [*lane.watched, *lane.lapsed()]:
+        for order in [*lane.watched.values(), *lane.lapsed()]:
             if order.state == OPEN and order.expires <= lane.seen:
                 self._end(order, EXPIRED, TIME_RAN_OUT)
 
@@ -165,10 +163,10 @@ class Broker:
             self.on_change(order)
         if qty:
             account = self.account
-            row = (account.step, lane.slot, order.id, qty, price, fee, maker, account.cash, lane.position)
-            self.fills.packed += pack_fill(*row)
+            row = pack_fill(account.step, lane.slot, order.id, qty, price, fee, maker, account.cash, lane.position)
+            self.fills.packed += row
             if self.reports_fills:
-                self.notices.append(self.describe(row))
+                self.notices.append(self.describe(self.fills[-1]))
             if lane.legs or order.protection or order.sibling_id:
                 brackets.follow_fill(self, lane, order, qty, price)
         elif order.state == REJECTED and self.reports_rejections:
@@ -232,6 +230,7 @@ class Broker:
 
     def _retire(self, lane: Lane, order: Order) -> None:
         del lane.open[order.id]
+        lane.watched.pop(order.id, None)
         self.open_count -= 1
         if lane.market:
             lane.market.pop(order.id, None)

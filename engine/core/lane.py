@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 
+from engine.core.events import Bar
 from engine.core.kernel.crossing import touches_stop
 from engine.core.kernel.state import OPEN, Holding
 from engine.core.orders import NO_EXPIRY, Order
@@ -16,38 +17,53 @@ class Lane(Holding):
     legs: dict[int, Order] = field(default_factory=dict)
     trailing: dict[int, Order] = field(default_factory=dict)
     market: dict[int, Order] = field(default_factory=dict)  # the strategy's own market orders, not its target
-    watched: list[Order] = field(default_factory=list)  # tried on the next bar, whatever its prices
+    watched: dict[int, Order] = field(default_factory=dict)  # tried on the next bar, whatever its prices
+    delayed: list[Order] = field(default_factory=list)
     # Heaps of (key, id, order). An order that ends stays in them until it surfaces.
     below: list[tuple[float, int, Order]] = field(default_factory=list)
     above: list[tuple[float, int, Order]] = field(default_factory=list)
     expiries: list[tuple[int, int, Order]] = field(default_factory=list)
     parked: bool = False
 
-    def wake(self) -> None:
+    def wake(self, bar: Bar) -> None:
         """Watch the resting orders whose price the new bar reaches."""
-        bar, below, above = self.bar, self.below, self.above
+        below, above = self.below, self.above
         while below and -below[0][0] >= bar.low:
             self._watch(heappop(below)[2])
         while above and above[0][0] <= bar.high:
             self._watch(heappop(above)[2])
         if self.trailing:
             for stop in self.trailing.values():
-                if touches_stop(stop, bar) and stop not in self.watched:
-                    self.watched.append(stop)
+                if touches_stop(stop, bar):
+                    self._watch(stop)
+        if self.delayed:
+            delayed, self.delayed = self.delayed, []
+            for order in delayed:
+                if bar.time.timestamp() >= order.not_before:
+                    self._watch(order)
+                else:
+                    order.expires += order.expires != NO_EXPIRY  # it has not met this bar
+                    self.delayed.append(order)
+
+    def delay(self, order: Order) -> None:
+        """Hold an order back until a bar opens at or after its `not_before`."""
+        if self.watched.pop(order.id, None):
+            self.delayed.append(order)
+            self.parked = True
 
     def park(self, order: Order) -> None:
         """Put away an order that has met a bar and is still open."""
         if not order.rested:
             self.schedule_expiry(order)
         order.rested = self.parked = True
-        if order.armed and order.trail:
-            return
         if order.armed:
-            level, waits_for_fall = order.stop_price, order.direction < 0
+            level, waits_for_fall = order.stop_price, order.direction < 0.0
         elif order.limit_price:
-            level, waits_for_fall = order.limit_price, order.direction > 0
+            level, waits_for_fall = order.limit_price, order.direction > 0.0
         else:
-            self.watched.append(order)
+            return  # every bar reaches a market order
+        del self.watched[order.id]
+        if order.trail:
             return
         if waits_for_fall:
             heappush(self.below, (-level, order.id, order))
@@ -70,8 +86,9 @@ class Lane(Holding):
         self.below.clear()
         self.above.clear()
         self.expiries.clear()
+        self.delayed.clear()
         self.parked = False
 
     def _watch(self, order: Order) -> None:
         if order.state == OPEN:
-            self.watched.append(order)
+            self.watched[order.id] = order

@@ -27,7 +27,8 @@ FILL = np.dtype(
     ],
     align=True,
 )
-pack_fill = struct.Struct("=qqqddd?7xdd").pack
+_PACKED_FILL = struct.Struct("qqqddd?dd")
+pack_fill = _PACKED_FILL.pack
 FillRow = tuple[int, int, int, float, float, float, bool, float, float]
 INTEREST = np.dtype([("step", "i8"), ("amount", "f8"), ("cash", "f8")])
 InterestRow = tuple[int, float, float]
@@ -44,7 +45,10 @@ class FillLog:
 
     def __getitem__(self, key: int | slice) -> Any:
         """A FillRow, or a list of them."""
-        return np.frombuffer(self.packed, FILL)[key].tolist()
+        rows = range(len(self))[key]
+        if isinstance(rows, int):
+            return _PACKED_FILL.unpack_from(self.packed, rows * FILL.itemsize)
+        return [_PACKED_FILL.unpack_from(self.packed, row * FILL.itemsize) for row in rows]
 
     def as_array(self) -> NDArray[np.void]:
         return np.frombuffer(bytes(self.packed), FILL)

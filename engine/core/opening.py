@@ -55,6 +55,8 @@ def restore(broker: Broker, opening: Opening) -> None:
         broker.admit(lane, order)
         if order.rested:
             lane.schedule_expiry(order)
+        elif order.not_before:
+            lane.delay(order)
         if order.parent_id:
             lane.legs[order.id] = order
         if order.trail:

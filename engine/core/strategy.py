@@ -16,7 +16,7 @@ from engine.core.kernel.rounding import round_limit
 from engine.core.kernel.state import ALL_CASH, BUY, SELL, TARGET_UNITS, TARGET_WEIGHT, UNITS, WEIGHT, WHOLE_LONG
 from engine.core.lane import Lane
 from engine.core.lookahead import BarFunction
-from engine.core.orders import Order, Protection
+from engine.core.orders import NO_EXPIRY, Order, Protection
 from engine.core.parameters import Required, checked_parameters, parameter_types
 
 if TYPE_CHECKING:
@@ -201,39 +201,48 @@ class Strategy:
     ) -> Order:
         broker = self._broker
         lane = self._focus.lane if symbol is None else self._lane(symbol)
-        if qty is None and weight is None:
+        if weight is None and qty is None:
             sizing, amount = ALL_CASH if direction == BUY else WHOLE_LONG, 0.0
-        elif weight is None:
-            sizing, amount = UNITS, _positive("qty", qty)
-        elif qty is None:
-            sizing, amount = WEIGHT, _positive("weight", weight)
+        elif weight is None or qty is None:
+            sizing, amount = (WEIGHT, float(weight)) if qty is None else (UNITS, float(qty))  # type: ignore[arg-type]
+            if not 0.0 < amount < inf:
+                raise _not_positive("weight" if qty is None else "qty", amount)
         else:
             raise ValueError("give qty or weight, not both")
-
-        price = 0.0 if limit is None else _positive("limit", limit)
-        if price and lane.tick:
-            price = round_limit(lane, direction, price)
-        order = Order(len(broker.orders) + 1, lane.slot, broker.account.step, direction, sizing, amount, price)
-        order.symbol = lane.symbol
-        if stop is not None:
-            order.stop_price, order.armed = _positive("stop", stop), True
+        price = 0.0
+        if limit is not None:
+            if not 0.0 < (price := float(limit)) < inf:
+                raise _not_positive("limit", limit)
+            if lane.tick:
+                price = round_limit(lane, direction, price)
+        expires = NO_EXPIRY
         if good_for is not None:
             if (good_for := index(good_for)) < 1:
                 raise ValueError(f"good_for must be at least 1 bar, not {good_for}")
-            order.expires = lane.seen + good_for
+            expires = lane.seen + good_for
+
+        number, step = len(broker.orders) + 1, broker.account.step
+        order = Order(number, lane.slot, step, direction, sizing, amount, price, symbol=lane.symbol, expires=expires)
+        if stop is not None:
+            order.stop_price, order.armed = _positive("stop", stop), True
         if stop_loss is not None or take_profit is not None or trail is not None:
             order.protection = _protection(direction, sizing, stop_loss, take_profit, trail)
         if tag:
             order.tag = str(tag)
+        broker.submit(lane, order)
         if symbol is not None and lane is not self._focus.lane:
             broker.delay(lane, order)
-        return broker.submit(lane, order)
+        return order
 
 
-def _positive(name: str, value: Any) -> float:
-    if 0.0 < value < inf:
-        return float(value)
-    raise ValueError(f"{name} must be a finite number above zero, not {value!r}")
+def _positive(name: str, value: float) -> float:
+    if not 0.0 < value < inf:
+        raise _not_positive(name, value)
+    return float(value)
+
+
+def _not_positive(name: str, value: float) -> ValueError:
+    return ValueError(f"{name} must be a finite number above zero, not {value!r}")
 
 
 def _protection(

@@ -120,10 +120,11 @@ def settle(account: Account, holding: Holding, direction: float, qty: float, pri
     fee = notional * rate
     cash = account.cash - units * price - fee
     # Spending all the cash leaves exactly none, whatever the division and the lot's slack left over.
-    account.cash = 0.0 if -2.0 * SLACK * notional < cash < NOISE * notional else cash
+    account.cash = 0.0 if cash < NOISE * notional and cash > -2.0 * SLACK * notional else cash
     holding.position = after
-    account.net += (after - before) * holding.mark
-    account.gross += (abs(after) - abs(before)) * holding.mark
+    change = (after - before) * holding.mark
+    account.net += change
+    account.gross += change if before >= 0.0 and after >= 0.0 else (abs(after) - abs(before)) * holding.mark
 
     if account.in_range:
         if before * units < 0.0:

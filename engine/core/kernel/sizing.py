@@ -65,7 +65,7 @@ def wanted(account: Account, holding: Holding, order: Ticket, quote: float, pric
         money = budget(account, holding, order, quote)
         qty = min(max(held, 0.0), money / quote)
         qty += (money - qty * quote) / (price * (1.0 + rate))
-    if -SLACK * held <= qty - held <= SLACK * held:
+    if held > 0.0 and (qty == held or abs(qty - held) <= SLACK * held):
         return held
     if qty <= 0.0:
         return 0.0
