@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from engine.data.frames import as_frames
     from engine.data.load import load_bars
     from engine.loader import load_strategy
+    from engine.research.api import Trainer, run_sweep, walk_forward
     from engine.simulation import run
 
 __version__ = "0.1.0"
@@ -24,12 +25,15 @@ __all__ = [
     "Rejection",
     "Result",
     "Strategy",
+    "Trainer",
     "UserError",
     "VectorStrategy",
     "as_frames",
     "load_bars",
     "load_strategy",
     "run",
+    "run_sweep",
+    "walk_forward",
 ]
 
 # Imported on first use, so that a command loads only what it needs.
@@ -41,12 +45,15 @@ _HOMES = {
     "Rejection": "core.events",
     "Result": "analysis.result",
     "Strategy": "core.strategy",
+    "Trainer": "research.api",
     "UserError": "core.errors",
     "VectorStrategy": "core.vector",
     "as_frames": "data.frames",
     "load_bars": "data.load",
     "load_strategy": "loader",
     "run": "simulation",
+    "run_sweep": "research.api",
+    "walk_forward": "research.api",
 }
 
 if not TYPE_CHECKING:

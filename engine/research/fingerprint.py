@@ -1,0 +1,124 @@
+"""Digests of code and values that are the same in every process, so that a store knows what made its trials."""
+
+import dis
+import hashlib
+import pickle
+from collections.abc import Mapping
+from functools import cached_property, partial
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from engine.research.sources import Source, is_installed, user_sources
+
+
+def digest(value: object) -> str:
+    """Of `value`, the user's code that it reaches, and the files that hold that code."""
+    reader = _Reader()
+    reader.read(value)
+    files = [source.file for source in user_sources(reader.modules).values() if source.file]
+    reader.read(sorted(map(_file_digest, files)))
+    return reader.hash.hexdigest()
+
+
+def sources_of(value: object) -> dict[str, Source]:
+    reader = _Reader()
+    reader.read(value)
+    return user_sources(reader.modules)
+
+
+class _Reader:
+    """Code is read from memory, since a class in a notebook has no file, and a script's file also holds the grid."""
+
+    def __init__(self) -> None:
+        self.hash = hashlib.sha256()
+        self.modules: set[str] = set()
+        self._seen: dict[int, tuple[int, object]] = {}
+        self._in_code = False
+
+    def read(self, value: Any) -> None:
+        if isinstance(value, str | bytes | int | float | complex | range | None):
+            self._text(repr(value))
+        elif isinstance(value, Path):
+            # A parameter names an input. A path in the code may as well be a log.
+            self._text(_file_digest(value) if not self._in_code and value.is_file() else str(value))
+        elif isinstance(value, tuple):
+            self._text(f"tuple {len(value)}")
+            for item in value:
+                self.read(item)
+        elif id(value) in self._seen:
+            self._text(f"again {self._seen[id(value)][0]}")
+        else:
+            self._seen[id(value)] = (len(self._seen), value)
+            outer, self._in_code = self._in_code, self._in_code or isinstance(value, FunctionType)
+            self.read(self._parts(value))
+            self._in_code = outer
+
+    def _text(self, text: str) -> None:
+        self.hash.update(text.encode(errors="backslashreplace") + b"\0")
+
+    def _parts(self, value: Any) -> object:
+        match value:
+            case np.ndarray() if not value.dtype.hasobject:
+                self.hash.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+                return str(value.dtype), value.shape
+            case pd.Series() | pd.DataFrame():
+                return tuple(getattr(value, "columns", ())), pd.util.hash_pandas_object(value).to_numpy()
+            case Mapping():
+                return tuple(sorted(value.items(), key=lambda item: repr(item[0])))
+            case list():
+                return tuple(value)
+            case set() | frozenset():
+                return tuple(sorted(value, key=repr))
+            case ModuleType():
+                self.modules.add(value.__name__)
+                return value.__name__.rpartition(".")[2]
+            case CodeType():
+                return value.co_code, value.co_consts, value.co_names
+            case type() | FunctionType():
+                return self._definition(value)
+            case MethodType():
+                return value.__func__, value.__self__
+            case property():
+                return value.fget
+            case cached_property():
+                return value.func
+            case partial():
+                return value.func, value.args, value.keywords
+        if (callable(value) or isinstance(value, classmethod)) and hasattr(value, "__wrapped__"):
+            return value.__wrapped__
+        if not is_installed(type(value).__module__) and hasattr(value, "__dict__"):
+            return type(value), vars(value)
+        try:
+            return type(value), hashlib.sha256(pickle.dumps(value)).hexdigest()
+        except Exception:  # a lock, an open file
+            return type(value)
+
+    def _definition(self, value: type | FunctionType) -> object:
+        if is_installed(value.__module__):
+            return value.__module__, value.__qualname__
+        self.modules.add(value.__module__ or "")
+        if isinstance(value, type):
+            own = {
+                name: member
+                for name, member in vars(value).items()
+                if not name.startswith("__") or isinstance(member, FunctionType)
+            }
+            return value.__name__, value.__bases__, own
+        used = {name: value.__globals__[name] for name in self._names(value.__code__) if name in value.__globals__}
+        cells = tuple(cell.cell_contents for cell in value.__closure__ or ())
+        return value.__code__, value.__defaults__, value.__kwdefaults__, cells, used
+
+    def _names(self, code: CodeType) -> set[str]:
+        """The globals that `code` reads. The modules that it imports are noted on the way."""
+        steps = list(dis.get_instructions(code))
+        self.modules.update(step.argval for step in steps if step.opname == "IMPORT_NAME")
+        inner = (self._names(one) for one in code.co_consts if isinstance(one, CodeType))
+        return {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}.union(*inner)
+
+
+def _file_digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else ""

@@ -1,0 +1,100 @@
+"""Whether a sweep's winner could be luck."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from engine.analysis import metrics
+from engine.analysis.overfitting import (
+    chance_of_luck,
+    deflated_sharpe,
+    luck_threshold,
+    moments,
+    overfitting_probability,
+)
+from engine.analysis.result import Result
+from engine.research.settings import SweepSettings
+from engine.research.trial import Outcome
+
+FEWEST_RETURNS = 30  # for the normal approximation to mean anything
+
+
+@dataclass(frozen=True)
+class Verdict:
+    trials: int  # all in the store, failed ones too
+    level: float
+    deflated_sharpe: float | None
+    luck_sharpe: float | None  # yearly: what the deflated Sharpe ratio measures the winner's against
+    pbo: float | None
+    p_sharpe: float
+    p_alpha: float
+
+    @property
+    def p_value(self) -> float:
+        return max(self.p_sharpe, self.p_alpha)
+
+    @property
+    def significant(self) -> bool:
+        return self.p_value <= self.level
+
+    def __str__(self) -> str:
+        tried = f"{self.trials:,} trial{'s' * (self.trials != 1)}"
+        level = f"at the {self.level * 100:g}% level"
+        if self.p_sharpe > self.level:
+            text = f"Not significant {level}: with {tried}, luck alone could do this well ({_p(self.p_sharpe)})."
+        elif not self.significant:
+            text = (
+                f"Not significant {level}: the Sharpe ratio is beyond luck, but after {tried} it could all come from "
+                f"being in the market ({_p(self.p_alpha)})."
+            )
+        else:
+            text = (
+                f"Significant {level}: after {tried}, neither luck nor being in the market explains the winner "
+                f"({_p(self.p_value)})."
+            )
+        if self.deflated_sharpe is not None and self.p_sharpe <= self.level < 1 - self.deflated_sharpe:
+            text += (
+                " The deflated Sharpe ratio is harsher here, since it takes all differences between trials for luck."
+            )
+        return text
+
+
+def judge(winner: Result, outcomes: Collection[Outcome], settings: SweepSettings) -> Verdict:
+    count, per_year = len(outcomes), winner.tape.periods_per_year
+    sharpes = np.sort([one.period_sharpe for one in outcomes if one.period_sharpe is not None])
+    variance = float(sharpes.var(ddof=1)) if len(sharpes) > 1 else 0.0
+    own = moments(winner.returns)
+    enough = len(winner.returns) >= FEWEST_RETURNS
+    return Verdict(
+        trials=count,
+        level=settings.level,
+        deflated_sharpe=deflated_sharpe(own, count, variance) if own else None,
+        luck_sharpe=luck_threshold(count, variance) * per_year**0.5 if per_year else None,
+        pbo=_pbo(outcomes, settings.blocks) if len(winner.returns) >= 2 * settings.blocks else None,
+        p_sharpe=chance_of_luck(own, count) if enough else 1.0,
+        p_alpha=chance_of_luck(moments(_beyond_market(winner)), count) if enough else 1.0,
+    )
+
+
+def _pbo(outcomes: Collection[Outcome], blocks: int) -> float | None:
+    # Sorted, so that the order in which trials finished cannot break a tie.
+    sums = sorted(one.block_sums for one in outcomes if one.block_sums)
+    if len(set(sums)) < 2:
+        return None
+    return overfitting_probability(np.frombuffer(b"".join(sums), "<f8").reshape(-1, 2, blocks))
+
+
+def _beyond_market(result: Result) -> metrics.Curve:
+    """Its returns, less the part that a constant share of holding would have made."""
+    own, market = (
+        metrics.simple_returns(np.concatenate([[one.starting_equity], one.equity_curve]))
+        for one in (result, result.holding)
+    )
+    shared = min(len(own), len(market))
+    own, market = own[:shared], market[:shared]
+    return own - (metrics.alpha_and_beta(own, market, None)[1] or 0.0) * market
+
+
+def _p(value: float) -> str:
+    return "p < 0.0001" if value < 0.0001 else f"p = {value:.2g}"
