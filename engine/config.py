@@ -15,6 +15,7 @@ from engine.core.schema import convert
 from engine.core.settings import Share, broker_settings
 from engine.data.settings import DataSettings
 from engine.data.text import read_text
+from engine.live.settings import PaperSettings
 from engine.overrides import apply_overrides
 from engine.plugins import plugin_name
 from engine.research.settings import SweepSettings
@@ -56,6 +57,7 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
     strategies: list[StrategyEntry] = []
     train: TrainSettings = TrainSettings()
     sweep: SweepSettings | None = None
+    paper: PaperSettings = PaperSettings()
     notes: list[str] = []  # shown beside the figures
 
 
@@ -72,7 +74,11 @@ def read_config(path: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         hint = "; write a Windows path in single quotes" if re.search("backslash|escape|hex", str(error), re.I) else ""
         raise UserError(f"{path}: not valid TOML: {error}{hint}") from None
+    if "\ufffd" in repr(table):  # what is left of a letter in a Windows code page
+        raise UserError(f"{path}: a setting has letters that are not valid UTF-8; save the file as UTF-8")
     apply_overrides(table, list(overrides))
+    if isinstance(data := table.get("data"), dict) and isinstance(data.get("cache"), str):
+        data["cache"] = str(path.parent / Path(data["cache"]).expanduser())
     return table
 
 
