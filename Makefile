@@ -24,6 +24,7 @@ $(BIN)/python:
 
 .venv/has-engine: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) .
+	$(BIN)/python -m compileall -q engine strategies adapters
 	touch $@
 
 .venv/has-%: pyproject.toml constraints.txt | $(BIN)/python

@@ -130,7 +130,9 @@ def compare(workload: str, target: float, ours: type, raptor, theirs: type, bars
         "backtesting.py": cpu_seconds(lambda: run_backtesting_py(theirs, titled)),
     }
     own = cpu_seconds(lambda: run(bars, ours(), cash=CASH).summary["final_equity"])
-    return Comparison(workload, "bars/s", BARS / own, {name: PEER_BARS[name] / seconds[name] for name in seconds}, target)
+    return Comparison(
+        workload, "bars/s", BARS / own, {name: PEER_BARS[name] / seconds[name] for name in seconds}, target
+    )
 
 
 def comparisons() -> Iterator[Comparison]:

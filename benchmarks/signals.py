@@ -29,7 +29,14 @@ def comparisons() -> Iterator[Comparison]:
 
     def with_vectorbt() -> float:
         return vectorbt.Portfolio.from_signals(
-            columns["close"], late_entries, late_exits, price=columns["open"], size=1, fees=FEE, init_cash=CASH, engine="rust"
+            columns["close"],
+            late_entries,
+            late_exits,
+            price=columns["open"],
+            size=1,
+            fees=FEE,
+            init_cash=CASH,
+            engine="rust",
         ).final_value()
 
     def with_raptorbt() -> float:

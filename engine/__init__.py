@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from engine.core.errors import LookAheadError, UserError
     from engine.core.events import Bar, Fill, Rejection
     from engine.core.orders import Order
+    from engine.core.parameters import Count
     from engine.core.strategy import Strategy
     from engine.core.vector import VectorStrategy
     from engine.data.frames import as_frames
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Bar",
+    "Count",
     "Fill",
     "LookAheadError",
     "Order",
@@ -39,6 +41,7 @@ __all__ = [
 # Imported on first use, so that a command loads only what it needs.
 _HOMES = {
     "Bar": "core.events",
+    "Count": "core.parameters",
     "Fill": "core.events",
     "LookAheadError": "core.errors",
     "Order": "core.orders",

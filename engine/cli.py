@@ -1,6 +1,8 @@
 """What every command line shares: its parser, `--set`, and how failures end the process."""
 
 import argparse
+import atexit
+import gc
 import sys
 from collections.abc import Callable
 from typing import NoReturn
@@ -26,13 +28,16 @@ def command_parser(name: str, description: str, example: str) -> Parser:
         default=[],
         dest="overrides",
         metavar="KEY.PATH=VALUE",
-        help="override a config value, such as broker.taker_fee=0.001; may be repeated",
+        help="override a setting, as the config would give it; may be repeated",
     )
     return parser
 
 
 def run_command(main: Callable[[list[str]], int | None], arguments: list[str] | None = None) -> NoReturn:
     """Run `main` and exit. A user's mistake is one line and status 2; the user's own code keeps its traceback."""
+    # Searching pandas's modules for garbage, as they load and again at exit, is a fifth of a short command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         sys.exit(main(sys.argv[1:] if arguments is None else arguments))
     except UserError as error:

@@ -2,13 +2,13 @@
 
 from datetime import datetime
 
-from engine import Bar, Strategy
+from engine import Bar, Count, Strategy
 
 
 class MomentumRotation(Strategy):
-    lookback: int = 126
-    top: int = 3
-    every: int = 21
+    lookback: Count = 126
+    top: Count = 3
+    every: Count = 21
 
     def on_start(self) -> None:
         self.warmup = self.lookback

@@ -1,11 +1,11 @@
 """Long while the fast moving average is above the slow one, with an equal share of equity for each symbol."""
 
-from engine import Bar, Strategy
+from engine import Bar, Count, Strategy
 
 
 class SmaCross(Strategy):
-    fast: int = 10
-    slow: int = 30
+    fast: Count = 10
+    slow: Count = 30
 
     def on_start(self) -> None:
         self.spread = self.indicator(

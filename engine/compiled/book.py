@@ -32,7 +32,8 @@ def _method(function: Callable[..., Any]) -> None:
     def choose(book: Any, *arguments: Any) -> Any:
         return function if book.instance_class is ArrayBook else None
 
-    overload_method(types.BaseNamedTuple, function.__name__, jit_options=OPTIONS, strict=False)(choose)
+    register: Any = overload_method
+    register(types.BaseNamedTuple, function.__name__, jit_options=OPTIONS | {"forceinline": True}, strict=False)(choose)
 
 
 @_method

@@ -23,6 +23,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 KERNEL = (state, rounding, marks, crossing, sizing, execution, margin, phases)
 # The kernel allocates nothing, so it needs no reference counts. No fastmath: results must equal Python's to the bit.
 OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
+# The path of a lone order. Inlining the rest too would only lengthen compilation.
+_INLINED = (rounding, marks, crossing, sizing)
 
 _SCALARS: dict[Any, Any] = {
     float: "f8",
@@ -50,9 +52,9 @@ def _fields(one: Any, kind: np.dtype[Any]) -> Any:
     return tuple(_fields(getattr(one, name), kind[name]) for name in kind.names) if kind.names else one
 
 
-def jitable(function: Function) -> Function:
+def jitable(function: Function, inline: bool = True) -> Function:
     """Let compiled code call `function`, which must not allocate. It stays an ordinary function for Python."""
-    return cast(Function, register_jitable(**OPTIONS)(function))
+    return register_jitable(forceinline=inline, **OPTIONS)(function)
 
 
 def compile_loop(function: Function, *uses: ModuleType) -> Function:
@@ -75,4 +77,4 @@ def compile_loop(function: Function, *uses: ModuleType) -> Function:
 for _module in KERNEL:
     for _, _function in inspect.getmembers(_module, inspect.isfunction):
         if _function.__module__ == _module.__name__:
-            jitable(_function)
+            jitable(_function, inline=_module in _INLINED or _function is phases.retarget)

@@ -64,21 +64,24 @@ def _joined(arrays: list[NDArray[Any]]) -> NDArray[Any]:
 def _turn_to(book: ArrayBook, step: int, timeline: Any, columns: Any, unread: Any, ends: Any) -> None:
     """Give each holding its latest bar. `unread` is each symbol's first row after it."""
     times, opens, highs, lows, closes, volumes = columns
-    now = timeline[step]
     skipped = step - book.account[0].step
     book.account[0].step = step
     for slot in range(len(unread)):
-        # It has at most one bar per step, and usually just that.
+        # Reading a column is most of a step's cost, so each is read only where it matters.
         row = min(unread[slot] + skipped, ends[slot]) - 1
-        while row >= unread[slot] and times[row] > now:
+        gapless = ends[slot] - (ends[slot - 1] if slot else 0) == len(timeline)
+        while not gapless and row >= unread[slot] and times[row] > timeline[step]:
             row -= 1
         if row >= unread[slot]:
             unread[slot] = row + 1
             holding = book.holdings[slot]
             bar = holding.bar
-            bar.open, bar.high, bar.low = opens[row], highs[row], lows[row]
-            bar.close, bar.volume = closes[row], volumes[row]
-            if times[row] == now:
+            bar.open, bar.close = opens[row], closes[row]
+            if not book.account[0].cash_only:  # a target meets the range only through the margin
+                bar.high, bar.low = highs[row], lows[row]
+            if book.account[0].max_volume_share:
+                bar.volume = volumes[row]
+            if gapless or times[row] == timeline[step]:
                 holding.step = step
 
 

@@ -5,6 +5,8 @@ from typing import Literal, Protocol
 
 import msgspec
 
+from engine.core.tape import Tape
+
 
 class Candle(msgspec.Struct, frozen=True, gc=False):
     symbol: str
@@ -22,6 +24,10 @@ class Moment(msgspec.Struct, frozen=True, gc=False):
     time_ms: int
     candles: tuple[Candle, ...]
     late: bool = False  # it came by backfill, too late for anyone to have traded the bar after it
+
+
+# Timestamps, oldest first. A source that holds its bars as columns may hand over those, and make no object per bar.
+Batch = list[Moment] | Tape
 
 
 class FeedStatus(msgspec.Struct, frozen=True):
@@ -55,14 +61,15 @@ class Feed(Protocol):
     def broker_defaults(self) -> dict[str, object]:
         """The `[broker]` keys that the market dictates, such as `tick` and `taker_fee`."""
 
-    def history(self, count: int) -> list[Moment]:
+    def history(self, count: int) -> Batch:
         """Up to `count` of the latest complete timestamps, oldest first, for warming up."""
 
-    def stream(self, after_ms: int | None) -> Iterator[list[Moment]]:
+    def stream(self, after_ms: int | None) -> Iterator[Batch]:
         """Each timestamp later than `after_ms`, exactly once and in order; with None, those that close from now on.
 
         A batch holds the timestamps that became known together: one when live, many in a backfill. While there is
-        nothing new, an empty batch comes at least once a second, so that a display can refresh.
+        nothing new, an empty batch comes at least once a second, so that a display can refresh. It ends by itself
+        only if the source has no more, as a file does.
         """
 
     def close(self) -> None: ...

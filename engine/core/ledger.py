@@ -68,7 +68,6 @@ class Ledger:
     wiped_out_step: int
     opening_positions: dict[int, tuple[float, float]] = field(default_factory=dict)  # slot: units, price
 
-
     @cached_property
     def interest(self) -> NDArray[np.void]:
         return np.asarray(self.interest_rows, INTEREST)

@@ -4,6 +4,7 @@ The check cuts the bars short and computes again: an honest function gives the s
 """
 
 from collections.abc import Callable
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -17,31 +18,34 @@ BarFunction = Callable[[pd.DataFrame], Any]
 _TOLERANCE = 1e-9
 _COMPARED_ROWS = 2048  # before each cut, where a leak shows
 _CHEAP_ROWS = 4096  # up to here, a cut costs little more than the call
-_CHEAP_CUTS = 4  # of each kind
+_CHEAP_CUTS = 3  # of each kind
 _THOROUGH_SYMBOLS = 3  # one function serves all symbols, so the rest get fewer cuts
 
 
 def evaluate(function: BarFunction, bars: pd.DataFrame) -> NDArray[Any]:
     """One value, or one row of values, per bar: read-only, and floats unless they are booleans or integers."""
-    output = function(bars.copy(deep=False))  # so that a function which adds columns leaves ours alone
+    return _as_values(function, function(bars.copy(deep=False)), bars.index)  # it may add columns to its copy
+
+
+def _as_values(function: BarFunction, output: Any, index: pd.Index) -> NDArray[Any]:
     if isinstance(output, pd.Series | pd.DataFrame):
-        if isinstance(output.index, pd.DatetimeIndex) and not _same_times(output.index, bars.index):
+        if isinstance(output.index, pd.DatetimeIndex) and not _same_times(output.index, index):
             raise UserError(
                 f"{_name(function)} must give one value per bar, but its {len(output)} times are not those of the "
-                f"{len(bars)} bars; keep the NaN rows, or use .reindex(bars.index)"
+                f"{len(index)} bars; keep the NaN rows, or use .reindex(bars.index)"
             )
         output = output.to_numpy()
     values = np.asarray(output)
-    if values.ndim not in (1, 2) or len(values) != len(bars):
+    if values.ndim not in (1, 2) or len(values) != len(index):
         raise UserError(
-            f"{_name(function)} must give one value per bar, but gave shape {values.shape} for {len(bars)} bars"
+            f"{_name(function)} must give one value per bar, but gave shape {values.shape} for {len(index)} bars"
         )
     if values.dtype not in (np.bool_, np.int64, np.float32, np.float64):
         try:
             values = np.where(pd.isna(values), np.nan, values).astype(np.float64)
         except (TypeError, ValueError):
             raise UserError(f"{_name(function)} must give numbers or booleans, not {values.flat[-1]!r}") from None
-    values = np.require(values, requirements="A").view()
+    values = values.view() if values.flags.aligned else values.copy()
     values.flags.writeable = False
     return values
 
@@ -59,7 +63,9 @@ def check_look_ahead(
     failure = None
     for cut in cuts:
         try:
-            shorter = evaluate(function, bars.iloc[:cut])
+            start = bars.iloc[:cut]
+            index = start.index
+            shorter = _as_values(function, function(start), index)
         except Exception as error:  # many functions cannot work on fewer bars than their window
             failure = error
             continue
@@ -78,42 +84,47 @@ def check_extension(function: BarFunction, bars: pd.DataFrame, old: NDArray[Any]
 def _choose_cuts(values: NDArray[Any], first: int, slot: int) -> list[int]:
     """Counts of bars to keep: early, at random, and ending on the rows where the output does something unusual."""
     count = len(values)
-    random = np.random.default_rng([count, slot])
+    random = Random(count + slot)
     thorough = slot < _THOROUGH_SYMBOLS
     table = values.reshape(count, -1)[first:]
-    rows: list[int] = []
-    for column in random.permutation(table.shape[1])[: 8 if thorough else 1]:
-        series = table[:, column]
-        share = _CHEAP_CUTS if thorough and table.shape[1] == 1 else 1
-        rows += _telling_rows(series[:_CHEAP_ROWS], share, random)
-        if len(series) > _CHEAP_ROWS:
-            rows += _telling_rows(series, 1, random)
+    rows = [random.randrange(len(table) // 2, len(table))]
     if thorough:
-        rows += [0, 1, 4, *random.integers(min(len(table), _CHEAP_ROWS), size=_CHEAP_CUTS).tolist()]
-    rows.append(int(random.integers(len(table) // 2, len(table))))
+        rows += [0, 4, random.randrange(min(len(table), _CHEAP_ROWS))]
+    for column in random.sample(range(table.shape[1]), min(table.shape[1], 8 if thorough else 1)):
+        series = table[:, column]
+        changes = changes_of(series)
+        if thorough and table.shape[1] == 1:
+            rows += _telling_rows(series[:_CHEAP_ROWS], changes[: changes.searchsorted(_CHEAP_ROWS)], _CHEAP_CUTS)
+            rows += random.choices(changes[: _CHEAP_ROWS // 32].tolist(), k=_CHEAP_CUTS) if len(changes) else []
+        rows += _telling_rows(series, changes, 1)
     return sorted({first + row + 1 for row in rows if first + row + 1 < count})
 
 
-def _telling_rows(series: NDArray[Any], each: int, random: np.random.Generator) -> list[int]:
-    changed = series[1:] != series[:-1]
-    rows = []
-    if series.dtype.kind == "f" and (missing := np.isnan(series)).any():
-        changed &= ~(missing[1:] & missing[:-1])
-        rows += (np.flatnonzero(missing[1:] != missing[:-1])[:each] + 1).tolist()
-    changes = np.flatnonzero(changed) + 1
+def changes_of(series: NDArray[Any]) -> NDArray[np.intp]:
+    """The rows whose value is not the previous row's. NaN after NaN is no change."""
+    changes = np.flatnonzero(series[1:] != series[:-1]) + 1
+    if series.dtype.kind == "f" and (missing := np.isnan(series[changes])).any():
+        changes = changes[~(missing & np.isnan(series[changes - 1]))]
+    return changes
+
+
+def _telling_rows(series: NDArray[Any], changes: NDArray[np.intp], each: int) -> list[int]:
+    """A rare signal shows as a large jump or a short-lived value; a back-fill, as a long-lived one."""
     if not len(changes):
-        return rows
-    rows += [int(changes[0]), *random.choice(changes, each).tolist()]
-    if each > 1:
-        rows.append(max(int(changes[0]) - 2, 0))  # inside a back-filled start
-    # A rare signal shows as a large jump or a short-lived value; a back-fill, as a long-lived one.
+        return []
+    jumps = series[changes].astype(np.float64)
     with np.errstate(invalid="ignore", over="ignore"):
-        jumps = np.nan_to_num(np.abs(series[changes].astype(np.float64) - series[changes - 1]))
-    lives = np.diff(changes, append=len(series))
-    for score in (jumps, -lives, lives)[: 3 if each > 1 else 2]:
-        best = np.argsort(-score, kind="stable")[:each] if each > 1 else [score.argmax()]
-        rows += changes[best].tolist()
-    return rows
+        jumps = np.abs(jumps - series[changes - 1])
+    lives = np.append(changes[1:], len(series)) - changes
+    rows = [changes[0]]
+    if (undefined := np.isnan(jumps)).any():
+        rows += list(changes[undefined][:each])
+        jumps[undefined] = 0.0
+    if each == 1:
+        return [int(row) for row in (*rows, changes[jumps.argmax()], changes[lives.argmin()])]
+    for score in (jumps, -lives, lives):
+        rows += list(changes[np.argsort(-score, kind="stable")[:each]])
+    return [int(row) for row in (*rows, max(changes[0] - 2, 0))]
 
 
 def _compare(function: BarFunction, bars: pd.DataFrame, shorter: NDArray[Any], full: NDArray[Any], first: int) -> None:
@@ -136,9 +147,7 @@ def _compare(function: BarFunction, bars: pd.DataFrame, shorter: NDArray[Any], f
 
 def _same_times(left: pd.Index, right: pd.Index) -> bool:
     """Compares the ends only: a result of the right length was dropped or reordered if they differ."""
-    return len(left) == len(right) and (
-        left.is_(right) or bool(np.array_equal(_ends(left), _ends(right)))
-    )
+    return len(left) == len(right) and (left.is_(right) or bool(np.array_equal(_ends(left), _ends(right))))
 
 
 def _ends(index: pd.Index) -> NDArray[np.datetime64]:

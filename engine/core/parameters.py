@@ -5,12 +5,14 @@ import inspect
 import sys
 from functools import cache
 from pathlib import Path
-from typing import Any, ClassVar, get_args, get_origin
+from typing import Annotated, Any, ClassVar, get_args, get_origin
 
 import msgspec
 import numpy as np
 
 from engine.core.errors import UserError, did_you_mean
+
+Count = Annotated[int, msgspec.Meta(ge=1)]  # for a parameter such as a window's length
 
 
 class MissingParameterError(UserError, AttributeError):

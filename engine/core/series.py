@@ -111,9 +111,9 @@ def _gaps(times: NDArray[np.int64]) -> Iterable[timedelta]:
 
 def columns_of(frame: pd.DataFrame) -> dict[str, NDArray[Any]]:
     index = pd.DatetimeIndex(frame.index)
-    times = index.asi8  # type: ignore[attr-defined]
+    times = index.asi8
     columns = {"times": times if index.unit == "ns" else times * _NANOSECONDS[index.unit]}
-    return columns | {name: values.to_numpy() for name, values in frame.items() if name != "times"}  # type: ignore[misc]
+    return columns | {str(name): values.to_numpy() for name, values in frame.items() if name != "times"}
 
 
 def time_index(times: NDArray[np.int64]) -> pd.DatetimeIndex:

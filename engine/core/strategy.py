@@ -50,7 +50,8 @@ class Strategy:
 
     @property
     def params(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in parameter_types(type(self)) if hasattr(self, name)}
+        kind: type = type(self)
+        return {name: getattr(self, name) for name in parameter_types(kind) if hasattr(self, name)}
 
     def on_start(self) -> None:
         """Before the first bar: the place for indicators and the strategy's own state."""

@@ -63,12 +63,12 @@ class Tape:
     def time_at(self, step: int) -> datetime:
         return as_datetime(self.times[step])
 
-    def step_at(self, time: object) -> int:
+    def step_at(self, time: Any) -> int:
         """The first step at or after `time`, which is in UTC unless it says otherwise."""
         try:
-            stamp = pd.Timestamp(time)  # type: ignore[arg-type]
+            stamp = pd.Timestamp(time)
         except (TypeError, ValueError):
-            stamp = pd.NaT  # type: ignore[assignment]
+            stamp = pd.NaT
         if pd.isna(stamp) or isinstance(time, int | float):
             raise UserError(f"{time!r} is not a date or a time, such as '2024-03-01'")
         return int(self.times.searchsorted(stamp.as_unit("ns").value))

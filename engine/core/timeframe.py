@@ -35,11 +35,14 @@ def format_timeframe(length: int) -> str:
 
 def infer_bar_length(times: NDArray[np.int64]) -> int:
     """The length of the bars that open at `times` (ascending nanoseconds); 0 if there are fewer than two."""
-    gaps, counts = np.unique(np.diff(times[: _SAMPLED_GAPS + 1]), return_counts=True)
+    gaps = np.diff(times[: _SAMPLED_GAPS + 1])
     if not len(gaps):
         return 0
     # Missing bars only lengthen gaps, so take the shortest one that is not a stray.
-    length = int(gaps[counts * 4 >= counts.max()][0])
+    length = int(gaps.min())
+    if np.count_nonzero(gaps == length) * 4 < len(gaps):
+        gaps, counts = np.unique(gaps, return_counts=True)
+        length = int(gaps[counts * 4 >= counts.max()][0])
     if 27 * DAY <= length <= 32 * DAY:
         return MONTH
     # Summer time moves a daily or weekly stamp by an hour.

@@ -10,6 +10,7 @@ from engine.core.errors import UserError
 from engine.core.events import Bar
 from engine.core.history import Indicator
 from engine.core.kernel.state import TARGET_UNITS, TARGET_WEIGHT
+from engine.core.lookahead import changes_of
 from engine.core.strategy import Strategy
 
 
@@ -53,8 +54,6 @@ def checked_targets(strategy: VectorStrategy, values: Any) -> Any:
 
 def changed_rows(values: NDArray[Any]) -> NDArray[np.intp]:
     """The rows on which `VectorStrategy.on_bar` places a target."""
-    differs = np.ones(len(values), bool)
-    np.not_equal(values[1:], values[:-1], out=differs[1:])
-    rows = np.flatnonzero(differs)
-    given = values[rows] == values[rows]
+    rows = np.append(0, changes_of(values))[: len(values)]
+    given = ~np.isnan(values[rows])
     return rows if given.all() else rows[given][changed_rows(values[rows[given]])]

@@ -35,12 +35,16 @@ def test_units_bought_inside_the_range_wait_a_bar(order):
 
 
 def test_a_stop_goes_before_a_limit_inside_the_range():
-    result = play([FLAT, FLAT, [100, 106, 94, 100]], {0: [buy(qty=1)], 1: [sell(qty=1, limit=105), sell(qty=1, stop=95)]})
+    result = play(
+        [FLAT, FLAT, [100, 106, 94, 100]], {0: [buy(qty=1)], 1: [sell(qty=1, limit=105), sell(qty=1, stop=95)]}
+    )
     assert fills_of(result)[1:] == [(2, "sell", 1, 95)]
     assert result.summary["ambiguous_bars"] == 1
 
 
-@pytest.mark.parametrize(("bar", "ambiguous"), [([100, 106, 94, 100], 1), ([100, 104, 94, 100], 0), ([93, 106, 92, 99], 0)])
+@pytest.mark.parametrize(
+    ("bar", "ambiguous"), [([100, 106, 94, 100], 1), ([100, 104, 94, 100], 0), ([93, 106, 92, 99], 0)]
+)
 def test_only_a_bar_with_both_legs_inside_is_ambiguous(bar, ambiguous):
     result = play([FLAT, FLAT, bar], {0: [buy(qty=1, stop_loss=95, take_profit=105)]})
     assert result.summary["ambiguous_bars"] == ambiguous
@@ -63,7 +67,10 @@ def test_a_trail_ignores_a_high_that_may_have_come_before_the_entry():
 
 
 def test_an_entry_that_gaps_past_its_stop_is_out_at_the_same_open():
-    assert fills_of(play([FLAT, [90, 99, 89, 98]], {0: [buy(qty=1, stop_loss=95)]})) == [(1, "buy", 1, 90), (1, "sell", 1, 90)]
+    assert fills_of(play([FLAT, [90, 99, 89, 98]], {0: [buy(qty=1, stop_loss=95)]})) == [
+        (1, "buy", 1, 90),
+        (1, "sell", 1, 90),
+    ]
 
 
 def test_legs_never_sell_more_than_is_left():

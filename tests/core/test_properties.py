@@ -46,7 +46,9 @@ class RandomOrders(Strategy):
         if choice < 0.27:
             return self.target(int(random.integers(-5, 9)))
         side = random.choice([1, -1], p=[0.55, 0.45])
-        order = [{}, {"qty": int(random.integers(1, 60)) / 10}, {"weight": random.uniform(0.05, 1.5)}][random.integers(3)]
+        order = [{}, {"qty": int(random.integers(1, 60)) / 10}, {"weight": random.uniform(0.05, 1.5)}][
+            random.integers(3)
+        ]
         protect = (order or side > 0) and random.random() < 0.4
         options = {
             "limit": (0.4, near()),
@@ -123,7 +125,9 @@ def test_the_books_balance(seed):
     held = sum(signed[fills["symbol"] == symbol].sum() * frame["close"].iloc[-1] for symbol, frame in bars.items())
     assert summary["final_cash"] == pytest.approx(cash, abs=1e-6)
     assert summary["final_equity"] == pytest.approx(cash + held, abs=1e-6)
-    assert summary["final_equity"] == pytest.approx(1000 + summary["realized_pnl"] + summary["unrealized_pnl"], abs=1e-6)
+    assert summary["final_equity"] == pytest.approx(
+        1000 + summary["realized_pnl"] + summary["unrealized_pnl"], abs=1e-6
+    )
     assert summary["final_equity"] == result.equity.iloc[-1]
     rates = fills["liquidity"].map({"maker": settings["maker_fee"], "taker": settings["taker_fee"]})
     assert list(fills["fee"]) == pytest.approx(list(fills["qty"] * fills["price"] * rates))

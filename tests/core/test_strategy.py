@@ -90,7 +90,9 @@ def test_an_honest_indicator_is_read_bar_by_bar(function):
     np.testing.assert_array_equal(with_indicator(function), np.asarray(function(BARS), float))
 
 
-@pytest.mark.parametrize("function", [lambda bars: bars["close"].diff().dropna(), lambda bars: bars["close"][::-1], len])
+@pytest.mark.parametrize(
+    "function", [lambda bars: bars["close"].diff().dropna(), lambda bars: bars["close"][::-1], len]
+)
 def test_an_indicator_must_give_one_value_per_bar(function):
     with pytest.raises(UserError, match="one value per bar"):
         with_indicator(function)
@@ -156,7 +158,12 @@ def test_parameters_are_typed():
 
 @pytest.mark.parametrize(
     ("params", "message"),
-    [({"fsat": 1}, "did you mean 'fast'"), ({"fast": "5"}, "fast = '5'"), ({"fast": 2.5}, "fast"), ({"fast": True}, "fast")],
+    [
+        ({"fsat": 1}, "did you mean 'fast'"),
+        ({"fast": "5"}, "fast = '5'"),
+        ({"fast": 2.5}, "fast"),
+        ({"fast": True}, "fast"),
+    ],
 )
 def test_a_bad_parameter_is_named(params, message):
     with pytest.raises(UserError, match=message):

@@ -34,7 +34,9 @@ def sessions(days, freq="15min"):
     return bars[bars.index.day_of_week < 5].between_time("14:30", "20:59")
 
 
-@pytest.mark.parametrize(("timeframe", "rule", "freq"), [("1h", "1h", "1min"), ("1w", "W-MON", "1D"), ("1M", "MS", "1D")])
+@pytest.mark.parametrize(
+    ("timeframe", "rule", "freq"), [("1h", "1h", "1min"), ("1w", "W-MON", "1D"), ("1M", "MS", "1D")]
+)
 def test_only_finished_periods_are_seen(timeframe, rule, freq):
     bars = random_bars(1, 200, freq, start="2024-01-03 00:17" if freq == "1min" else "2024-01-03")
     bars = bars.drop(bars.index[[42, 43, 90]])
