@@ -1,6 +1,7 @@
 """The same strategy under harsher fill rules, to expose a profit that lives on them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -8,6 +9,7 @@ import numpy as np
 
 from engine.analysis.comparison import against_holding, figure
 from engine.analysis.result import Result
+from engine.analysis.verdict import Verdict
 from engine.core.settings import DEFAULT_FEE
 from engine.core.strategy import Strategy
 from engine.simulation import simulate
@@ -68,9 +70,17 @@ def stress_finding(outcomes: Sequence[Outcome]) -> str:
     returns = {one.scenario.lower(): one.total_return for one in outcomes[1:] if one.total_return is not None}
     fatal = [scenario for scenario, value in returns.items() if value <= 0]
     if fatal:
-        return f"The profit does not survive: {', '.join(fatal)}."
+        return f"The profit is gone in {len(fatal)} of {len(returns)} scenarios: {', '.join(fatal)}."
     worst = min(returns, key=returns.__getitem__)
     return f"The worst scenario ({worst}) keeps {returns[worst] / profit:.0%} of the profit."
+
+
+def stressed_verdict(verdict: Verdict, outcomes: Sequence[Outcome]) -> Verdict:
+    """An edge that a scenario turns into a loss, or into a loss to holding, is not proven."""
+    floors = [(one.total_return, max(one.buy_and_hold_return or 0.0, 0.0)) for one in outcomes]
+    if verdict.finding == "edge" and any(made is not None and made <= floor for made, floor in floors):
+        return replace(verdict, finding="unproven", headline="Beat holding, but not under harsher fills")
+    return verdict
 
 
 def stress_text(name: str, outcomes: Sequence[Outcome]) -> str:

@@ -112,4 +112,4 @@ def _weigh(
     if over_matched is None or over_matched.low <= 0:
         reason = "It is not clearly ahead of holding at the same exposure."
         return "unproven", "Beat holding, but exposure may explain it", reason
-    return "edge", "Beat holding by more than luck explains", "All three intervals lie above zero."
+    return "edge", "Beat holding by more than luck explains", "That assumes these fill rules, and only one try."

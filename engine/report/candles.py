@@ -1,5 +1,6 @@
 """Candles with a strategy's fills and quotes on them."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,15 +10,16 @@ from numpy.typing import NDArray
 from engine.analysis.metrics import Curve, drawdowns
 from engine.analysis.result import Result
 from engine.core.aggregate import period_start
-from engine.core.series import BarSeries
+from engine.core.series import BarSeries, as_datetime
 from engine.core.timeframe import MONTH, format_timeframe, parse_timeframe
 from engine.report.figures import Figure, Panel, Trace, dates, stack
 from engine.report.thinning import extreme_rows, stretch_firsts
 
 MAX_SYMBOLS = 12
-_MAX_BARS = 1500  # drawn one by one; more are merged into at most _MERGED_CANDLES
+_MAX_BARS = 3000  # drawn one by one; more are merged into at most _MERGED_CANDLES
 _MERGED_CANDLES = 750
-_MAX_MARKS = 1000  # of one kind
+_MAX_MARKS = 3000  # of one kind; more are thinned to the extremes of each of _MARK_STRETCHES
+_MARK_STRETCHES = 50
 _CLOSE_UP_BARS = 120
 _LENGTHS = ("5s", "15s", "1m", "5m", "15m", "1h", "4h", "12h", "1d", "1w", "1M", "3M", "12M")
 _SIDES = (("buy", 1, "#047857", "triangle-up"), ("sell", -1, "#dc2626", "triangle-down"))
@@ -54,10 +56,10 @@ class CandleCharts:
 
     def views(self, symbols: int = MAX_SYMBOLS) -> list[tuple[str, Figure]]:
         """The whole run of each of the busiest symbols, and close-ups of single bars where those are hard to see."""
-        views = []
-        for slot in self.busiest_slots()[:symbols]:
+        views, slots = [], self.busiest_slots()[:symbols]
+        for slot in slots:
             symbol, marks = self.tape.symbols[slot], self._marks(slot)
-            for label, rows in self._windows(slot).items():
+            for label, rows in self._windows(slot, symbols // len(slots)).items():
                 name = f"{symbol}: {label}" if len(self.tape.symbols) > 1 else label.capitalize()
                 views.append((name, stack([_panel(self.tape.series[slot], self.tape.bar_length, rows, marks)])))
         return views
@@ -69,7 +71,7 @@ class CandleCharts:
         steps = (self.ledger.first_step, self.ledger.last_step + 1)
         return range(*(self.tape.rows_before(step)[slot] for step in steps))
 
-    def _windows(self, slot: int) -> dict[str, range]:
+    def _windows(self, slot: int, most_parts: int) -> dict[str, range]:
         rows = self._traded_rows(slot)
         windows = {"whole run": rows}
         if len(rows) > 2 * _CLOSE_UP_BARS:
@@ -78,6 +80,10 @@ class CandleCharts:
             middle = self.tape.series[slot].rows_before(self.tape.times[trough]) - rows.start
             first = min(max(middle - _CLOSE_UP_BARS // 2, 0), len(rows) - _CLOSE_UP_BARS)
             windows["around the deepest drawdown"] = rows[first : first + _CLOSE_UP_BARS]
+        if _MAX_BARS < len(rows) <= most_parts * _MAX_BARS:
+            for number, first in enumerate(range(0, len(rows), _MAX_BARS), 1):
+                opened = as_datetime(self.tape.series[slot].times[rows[first]])
+                windows[f"part {number}, from {opened:%Y-%m-%d}"] = rows[first : first + _MAX_BARS]
         return windows
 
     def _marks(self, slot: int) -> list[_Marks]:
@@ -127,7 +133,7 @@ def _panel(series: BarSeries, bar_length: int, rows: range, marks: list[_Marks])
     for kind in marks:
         shown = np.arange(kind.times.searchsorted(times[0]), kind.times.searchsorted(times[-1], "right"))
         if len(shown) > _MAX_MARKS:
-            stretches = stretch_firsts(kind.times[shown], times[:: max(2 * len(times) // _MAX_MARKS, 1)])
+            stretches = stretch_firsts(kind.times[shown], times[:: math.ceil(len(times) / _MARK_STRETCHES)])
             shown, thinned = shown[extreme_rows(kind.prices[shown], stretches)], True
         if len(shown):
             traces.append(_scatter(kind, shown))
@@ -148,5 +154,5 @@ def _scatter(kind: _Marks, shown: NDArray[Any]) -> Trace:
     trace = {"type": "scatter", "mode": "markers", "x": dates(kind.times[shown]), "y": kind.prices[shown], **kind.style}
     if kind.units is None:
         return trace
-    marker = kind.style["marker"] | {"size": 11 if len(shown) < 100 else 7}
+    marker = kind.style["marker"] | {"size": 11 if len(shown) < 80 else 7}
     return trace | {"marker": marker, "customdata": kind.units[shown], "hovertemplate": "%{customdata:,.6~r} at %{y}"}

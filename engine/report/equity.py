@@ -1,6 +1,7 @@
 """Panels of the account over time: equity beside holding, drawdown and exposure."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,11 @@ from engine.analysis.result import Result
 from engine.analysis.verdict import matched_curve, matched_share
 from engine.core.tape import Tape
 from engine.report.figures import GREY, INK, Figure, Panel, Trace, colour_of, line, stack
+from engine.report.thinning import LINE_POINTS
 
-_HOLDING = {"color": INK, "width": 1.2, "dash": "dot"}
+_HOLDING: dict[str, Any] = {"color": INK, "width": 1.2, "dash": "dot"}
 _LOG_SCALE_FROM = 20  # the ratio of the highest equity to the lowest
+_CROWDED_FILLS = 400
 
 
 class Period(NamedTuple):
@@ -44,30 +47,34 @@ def traded_times(result: Result) -> NDArray[np.int64]:
 def overview(results: Sequence[Result], periods: Sequence[Period]) -> Figure:
     """Every strategy beside holding, under a strip of all the bars if some periods were not traded."""
     main = longest(results)
-    drawn = [(result, result.name, {"color": colour_of(place)}) for place, result in enumerate(results)]
-    drawn.append((main.holding, "holding", _HOLDING))
+    panels = account_panels(main, colour_of(0)) if len(results) == 1 else _comparison_panels(results, main)
     bands = _bands(main.tape, periods, main.ledger.first_step, main.ledger.last_step)
-    equities = [_equity_line(*one) for one in drawn]
-    panels = [
-        Panel("Equity", 290, equities, _equity_axis(equities), bands),
-        _drawdown_panel([_drawdown_line(*one) for one in drawn]),
-    ]
+    panels[0] = replace(panels[0], height=290, bands=bands)
     if any(period.start < main.ledger.first_step for period in periods):
         panels.insert(0, _history_panel(main, periods))
     return stack(panels)
 
 
+def _comparison_panels(results: Sequence[Result], main: Result) -> list[Panel]:
+    drawn = [(result, result.name, {"color": colour_of(place)}) for place, result in enumerate(results)]
+    drawn.append((main.holding, "holding", _HOLDING))
+    return [
+        _equity_panel([_equity_line(*one) for one in drawn]),
+        _drawdown_panel([_drawdown_line(*one) for one in drawn]),
+    ]
+
+
 def account_panels(result: Result, colour: str) -> list[Panel]:
     """One strategy beside holding, in full and at its own exposure; its drawdown; and its position."""
-    times, style = traded_times(result), {"color": colour}
-    equities = [_equity_line(result, result.name, style), _equity_line(result.holding, "holding", _HOLDING)]
+    own, held = (result, result.name, {"color": colour}), (result.holding, "holding", _HOLDING)
+    equities = [_equity_line(*own), _equity_line(*held)]
     matched = matched_curve(result)
     if matched is not None:
         name = f"holding at {matched_share(result):.0%} exposure"
-        equities.append(line(name, times, matched, {"color": GREY, "width": 1.2}))
+        equities.append(line(name, traded_times(result), matched, {"color": GREY, "width": 1.2}))
     return [
-        Panel("Equity", 220, equities, _equity_axis(equities)),
-        _drawdown_panel([_drawdown_line(result, result.name, style) | _filled(colour)]),
+        _equity_panel(equities),
+        _drawdown_panel([_drawdown_line(*own) | _filled(colour), _drawdown_line(*held)]),
         _position_panel(result, colour),
     ]
 
@@ -76,10 +83,14 @@ def _equity_line(result: Result, name: str, style: dict[str, Any]) -> Trace:
     return line(name, traded_times(result), result.equity_curve, style, legendgroup=style["color"] + name)
 
 
-def _equity_axis(traces: list[Trace]) -> dict[str, Any]:
+def _equity_panel(traces: list[Trace]) -> Panel:
     values = np.concatenate([trace["y"] for trace in traces])
     wide = len(values) and 0 < values.min() * _LOG_SCALE_FROM < values.max()
-    return {"type": "log" if wide else "linear", "hoverformat": ",.2f"}
+    if wide:
+        return Panel(
+            "Equity, on a log scale", 220, traces, {"type": "log", "tickformat": ".3~s", "hoverformat": ",.2f"}
+        )
+    return Panel("Equity", 220, traces, {"hoverformat": ",.2f"})
 
 
 def _drawdown_line(result: Result, name: str, style: dict[str, Any]) -> Trace:
@@ -96,13 +107,18 @@ def _drawdown_panel(traces: list[Trace]) -> Panel:
 def _position_panel(result: Result, colour: str) -> Panel:
     times, equity, exposure = traded_times(result), result.equity_curve, result.exposure
 
-    def share_line(name: str, value: metrics.Curve, colour: str) -> Trace:
-        share = np.divide(value, equity, out=np.zeros(len(equity)), where=equity > 0)
-        return line(name, times, share, {"color": colour, "width": 1, "shape": "hv"}, showlegend=False)
+    def share_of(value: metrics.Curve) -> metrics.Curve:
+        return np.divide(value, equity, out=np.zeros(len(equity)), where=equity > 0)
 
-    traces = [share_line("net position", exposure.net, colour) | _filled(colour)]
+    net, style = share_of(exposure.net), {"color": colour, "width": 1, "shape": "hv"}
+    traces = [line("net position", times, net, style, showlegend=False) | _filled(colour)]
+    if len(net) > LINE_POINTS and len(result.ledger.fills) > _CROWDED_FILLS:
+        # The position's range is then a solid block, so it is drawn pale, behind its average.
+        firsts = np.arange(_CROWDED_FILLS) * len(net) // _CROWDED_FILLS
+        means = np.add.reduceat(net, firsts) / np.diff(firsts, append=len(net))
+        traces = [traces[0] | {"opacity": 0.2}, line("average position", times[firsts], means, style, showlegend=False)]
     if not np.allclose(np.abs(exposure.net), exposure.gross):
-        traces.append(share_line("long plus short", exposure.gross, INK) | {"showlegend": True})
+        traces.append(line("long plus short", times, share_of(exposure.gross), style | {"color": INK}))
     axis = {"tickformat": ",.0%", "hoverformat": ".1%", "nticks": 4, "rangemode": "tozero"}
     return Panel("Position, as a share of equity", 80, traces, axis)
 

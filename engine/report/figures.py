@@ -17,7 +17,7 @@ Trace = dict[str, Any]
 
 INK, GREY, GRID = "#1c2430", "#7b8594", "#e9ecf1"
 _COLOURS = ("#2563eb", "#d97706", "#0d9488", "#9333ea", "#db2777", "#65a30d", "#0891b2", "#92400e")
-_TITLE_ROOM, _TICK_ROOM, _LEGEND_ROOM = 30, 24, 56  # pixels
+_TITLE_ROOM, _TICK_ROOM, _LEGEND_ROOM = 30, 36, 64  # pixels
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def line(name: str, times: NDArray[np.int64], values: Curve, style: dict[str, An
 
 def stack(panels: Sequence[Panel]) -> Figure:
     """Top to bottom. Zooming the dates of one panel zooms the others."""
-    gaps = [_TITLE_ROOM + _TICK_ROOM * panel.own_time for panel in panels[:-1]] + [0]
+    gaps = [_TITLE_ROOM + _TICK_ROOM // 2 * panel.own_time for panel in panels[:-1]] + [0]
     height = sum(panel.height for panel in panels) + sum(gaps)
     layout = base_layout(
         height=height + _TITLE_ROOM + _LEGEND_ROOM,
@@ -78,7 +78,8 @@ def stack(panels: Sequence[Panel]) -> Figure:
         annotations=[],
         shapes=[],
     )
-    data, top = [], height
+    data: list[Trace] = []
+    top = height
     for place, (panel, gap) in enumerate(zip(panels, gaps, strict=True)):
         # Numbered from the bottom, so that the shared dates are the first axis.
         number = str(len(panels) - place) if place < len(panels) - 1 else ""
@@ -91,6 +92,9 @@ def stack(panels: Sequence[Panel]) -> Figure:
         _mark_bands(layout, panel.bands, x, y)
         data += [trace | {"xaxis": x, "yaxis": y} for trace in panel.traces]
         top -= panel.height + gap
+    if all(len(trace["x"]) == 1 for trace in panels[-1].traces):
+        # Around a single time, Plotly would show a millisecond.
+        layout["xaxis"]["range"] = [str(data[-1]["x"][0] + np.timedelta64(hours, "h")) for hours in (-1, 1)]
     return {"data": data, "layout": layout}
 
 
@@ -108,6 +112,7 @@ def _mark_bands(layout: dict[str, Any], bands: Sequence[tuple[str, int, int]], x
 
 _TIME_AXIS = {
     "type": "date",
+    "tickangle": 0,
     "gridcolor": GRID,
     "linecolor": GRID,
     "rangeslider": {"visible": False},

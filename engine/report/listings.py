@@ -47,7 +47,7 @@ def key_figures(result: Result) -> list[tuple[str, str]]:
 def readable(value: float | None, spec: str) -> str:
     """A day's gain compounded over a year can have hundreds of digits."""
     scaled = (value or 0.0) * (100 if spec.endswith("%") else 1)
-    return figure(value, spec) if abs(scaled) < 1e12 else f"{scaled:.2e}{'%' * spec.endswith('%')}"
+    return figure(value, spec) if abs(scaled) < 1e12 else f"{scaled:+.2e}{'%' * spec.endswith('%')}"
 
 
 def monthly_returns(result: Result) -> list[Year]:

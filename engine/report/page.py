@@ -10,7 +10,7 @@ from engine.analysis.bootstrap import Interval
 from engine.analysis.comparison import HEADINGS, comparison_notes, comparison_rows, describe_run
 from engine.analysis.result import Result
 from engine.analysis.stress import HEADINGS as STRESS_HEADINGS
-from engine.analysis.stress import Outcome, stress_finding, stress_rows
+from engine.analysis.stress import Outcome, stress_finding, stress_rows, stressed_verdict
 from engine.analysis.verdict import overall_finding
 from engine.core.errors import UserError
 from engine.report import listings
@@ -22,7 +22,7 @@ from engine.report.shell import Section, Table, write_template
 
 __all__ = ["Period", "Section", "Table", "split_periods", "write_report"]
 
-_CANDLE_CHARTS = 36  # shared among the strategies, to bound the page's size
+_CANDLE_CHARTS = 24  # shared among the strategies, to bound the page's size
 
 
 def write_report(
@@ -38,9 +38,8 @@ def write_report(
     if not results:
         raise UserError("a report needs at least one result")
     main = longest(results)
-    symbols = min(MAX_SYMBOLS, math.ceil(_CANDLE_CHARTS / len(results)))
     strategies = [
-        _strategy(result, colour_of(place), symbols, (stress or {}).get(result.name, ()))
+        _strategy(result, colour_of(place), len(results), (stress or {}).get(result.name, ()))
         for place, result in enumerate(results)
     ]
     halts = [
@@ -51,7 +50,7 @@ def write_report(
         Path(path),
         title=title,
         lead=describe_run(main),
-        overall=overall_finding([result.verdict for result in results]),
+        overall=overall_finding([strategy["verdict"] for strategy in strategies]),
         comparison=Table(HEADINGS, comparison_rows(results)),
         notes=[*halts, *comparison_notes(results)],
         overview=overview(results, periods) if main.summary["bars"] else None,
@@ -62,8 +61,9 @@ def write_report(
     )
 
 
-def _strategy(result: Result, colour: str, symbols: int, outcomes: Sequence[Outcome]) -> dict[str, Any]:
-    verdict = result.verdict
+def _strategy(result: Result, colour: str, among: int, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    verdict = stressed_verdict(result.verdict, outcomes)
+    symbols = min(MAX_SYMBOLS, math.ceil(_CANDLE_CHARTS / among))
     trades, trades_note = listings.trade_list(result)
     candles = CandleCharts(result)
     return {
@@ -76,7 +76,8 @@ def _strategy(result: Result, colour: str, symbols: int, outcomes: Sequence[Outc
             _gauge("At equal exposure, pts", verdict.over_matched, 100, "+,.1f"),
         ],
         "figures": listings.key_figures(result),
-        "account": stack(account_panels(result, colour)) if result.summary["bars"] else None,
+        # A lone strategy's panels are already at the top of the page.
+        "account": stack(account_panels(result, colour)) if among > 1 and result.summary["bars"] else None,
         "candles": candles.views(symbols),
         "symbols_drawn": symbols if len(candles.busiest_slots()) > symbols else 0,
         "years": listings.monthly_returns(result),

@@ -19,7 +19,7 @@ from engine.report.equity import Period
 
 Facts = list[tuple[str, str]]
 _LIBRARIES = ("numpy", "pandas", "pyarrow", "numba", "torch", "ccxt")
-_LONGEST_VALUE = 2000
+_LONGEST_VALUE = 20_000
 
 
 def data_hash(tape: Tape) -> str:

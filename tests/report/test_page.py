@@ -1,0 +1,170 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from engine import Strategy, UserError, run
+from engine.backtest import main
+from engine.core.settings import BrokerSettings
+from engine.core.tape import Tape
+from engine.report.candles import CandleCharts
+from engine.report.listings import monthly_returns, symbol_table
+from engine.report.page import Period, split_periods, write_report
+from engine.report.provenance import data_hash, provenance
+from engine.report.thinning import line_rows
+from engine.simulation import simulate
+from tests.core.helpers import random_bars
+from tests.report.helpers import MARKUP, Bet, Fader, Idle, Quoter, awkward_runs, from_closes, named
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def words(path):
+    return path.read_text(encoding="utf-8").partition("<script")[0]
+
+
+@pytest.fixture
+def config(tmp_path):
+    random_bars(1, 400).to_csv(tmp_path / "bars.csv", index_label="time")
+    path = tmp_path / "run.toml"
+    path.write_text('[data]\npath = "bars.csv"\n[split]\ntest = 0.5\n[[strategies]]\nuse = "sma_cross"\n')
+    return path
+
+
+def test_the_command_writes_the_report_and_the_stress_figures(config, tmp_path, capsys):
+    main([str(config), "--out", str(tmp_path / "out"), "--stress"])
+    summary = json.loads((tmp_path / "out/summary.json").read_text())["sma_cross"]
+    configured, doubled = summary["stress"][:2]
+    assert doubled["total_return"] < configured["total_return"] == summary["total_return"]
+    for text in (capsys.readouterr().out, words(tmp_path / "out/report.html")):
+        assert f"{doubled['total_return']:+.2%}" in text
+
+
+def test_no_report_loads_no_report_code_and_leaves_no_stale_page(config, tmp_path):
+    main([str(config), "--out", str(tmp_path / "out")])
+    code = "import sys; from engine.backtest import main; main(sys.argv[1:]); print(*sys.modules)"
+    command = [sys.executable, "-c", code, config, "--out", tmp_path / "out", "--no-report"]
+    loaded = set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
+    assert "engine.simulation" in loaded
+    assert not loaded & {"plotly", "jinja2", "engine.report", "engine.analysis.bootstrap"}
+    assert not (tmp_path / "out/report.html").exists()
+
+
+def test_awkward_runs_are_reported_and_plotted(tmp_path):
+    for case, results in awkward_runs().items():
+        write_report(results, tmp_path / "report.html")
+        text = words(tmp_path / "report.html")
+        assert results[0].verdict.headline in text, case
+        assert "nan" not in text.replace("maintenance", "").replace("provenance", ""), case
+        assert results[0].plot().data[0].y.tolist() == results[0].equity.tolist()
+
+
+@pytest.mark.parametrize("history", [0, 5])
+def test_a_run_that_traded_no_bars(tmp_path, history):
+    tape = Tape.of({"A": random_bars(1)[:history]}, bar_length=86_400 * 10**9)
+    result = simulate(Quoter(), tape, tape.settle(BrokerSettings()), first_step=history)
+    assert "No bars were traded" in words(result.report(tmp_path / "report.html"))
+    assert len(result.plot().data[0].y) == 0
+
+
+def test_a_halted_strategy_is_dated_and_holding_covers_the_rest(tmp_path):
+    write_report(awkward_runs()["halted"], tmp_path / "report.html")
+    text = words(tmp_path / "report.html")
+    assert "Quoter: asset, 2024-01-01 to 2024-04-09: 100 bars" in text
+    assert "<p>asset, 2024-01-01 to 2024-10-26: 300 bars" in text
+
+
+def test_the_same_run_gives_the_same_file(tmp_path):
+    first, second = (run(random_bars(1), Quoter).report(tmp_path / "new" / name) for name in ("a.html", "b.html"))
+    assert first.read_bytes() == second.read_bytes()
+
+
+def test_a_path_that_cannot_be_written_is_a_plain_error(tmp_path):
+    result = run(random_bars(1), Idle)
+    with pytest.raises(UserError, match="is a folder"):
+        result.report(tmp_path)
+    (tmp_path / "file").touch()
+    with pytest.raises(UserError, match="cannot write"):
+        result.report(tmp_path / "file/report.html")
+
+
+def test_monthly_returns_compound_across_a_new_year():
+    bars = from_closes([100, 110, 121, 60.5, 121], freq="16D", start="2023-11-30")
+    old, new = monthly_returns(run(bars, Bet, taker_fee=0))
+    assert (old.number, new.number) == (2023, 2024)
+    assert old.months == pytest.approx([None] * 10 + [0, 0.1])
+    assert new.months == pytest.approx([-0.45, 1] + [None] * 10)
+    assert (old.total, new.total) == pytest.approx((0.1, 0.1))
+
+
+def test_the_symbols_add_up_to_the_account():
+    result = awkward_runs()["basket"][0]
+    profits = [float(cell.replace(",", "")) for row in symbol_table(result).rows for cell in row[2:4]]
+    assert sum(profits) == pytest.approx(result.final_equity - result.starting_equity, abs=0.2)
+
+
+def test_the_parts_of_a_long_run_hold_every_bar_and_fill():
+    bars = random_bars(1, 7000, "1h", 0.002)
+    result = run(bars, Fader)
+    parts = [figure["data"] for label, figure in CandleCharts(result).views() if label.startswith("Part")]
+    assert np.concatenate([part[0]["high"] for part in parts]).tolist() == bars["high"].tolist()
+    assert sum(len(trace["y"]) for part in parts for trace in part[1:]) == len(result.fills)
+
+
+@settings(max_examples=50, derandomize=True, deadline=None)
+@given(st.lists(st.integers(-5, 5), min_size=1, max_size=200), st.integers(2, 30))
+def test_thinning_keeps_the_ends_and_the_extremes(values, limit):
+    rows = line_rows(np.array(values, float), limit).tolist()
+    assert rows == sorted(set(rows)) and len(rows) <= limit + 2
+    assert (rows[0], rows[-1]) == (0, len(values) - 1)
+    assert {min(values), max(values)} <= {values[row] for row in rows}
+
+
+def test_only_the_parts_that_exist_are_periods():
+    assert split_periods((80, 80), 100) == [Period("train", 0, 80), Period("test", 80, 100)]
+    assert split_periods((100, 100), 100) == []
+
+
+def test_the_hash_follows_the_bars():
+    bars = random_bars(1)
+    edited = bars.copy()
+    edited.iloc[40, 4] += 1
+    hashes = [data_hash(run(frame, Idle).tape) for frame in (bars, bars.set_axis(bars.index.as_unit("s")), edited)]
+    assert hashes[0] == hashes[1] != hashes[2]
+
+
+def test_settings_show_no_folder_and_no_credential(tmp_path):
+    class Private(Idle):
+        model: Path
+        api_key: str
+
+    (tmp_path / "weights").write_bytes(b"abc")
+    result = run(random_bars(1), Private(model=tmp_path / "weights", api_key="k3y"))
+    [(_, shown)] = provenance([result], result, [])["Strategies"]
+    assert shown.endswith("model = weights (SHA-256 ba7816bf8f01), api_key = hidden")
+
+
+def test_a_notebook_gets_a_table_as_text():
+    result = named(MARKUP, run({MARKUP: random_bars(1)}, Quoter))
+    shown = result._repr_html_()
+    assert f"{result.total_return:+.2%}</td>" in shown and result.verdict.headline in shown
+    assert "<img" not in shown and "<script" not in shown
+
+
+def test_plot_draws_the_most_traded_symbol_or_the_one_named():
+    class OnlyB(Strategy):
+        def on_bar(self, bar):
+            self.target(qty=1, symbol="B")
+
+    bars = {"A": random_bars(1), "B": random_bars(2)}
+    result = run(bars, OnlyB)
+    for asked, drawn in ((None, "B"), ("A", "A")):
+        [price] = result.plot(asked).select_traces({"type": "candlestick"})
+        assert price.close.tolist() == bars[drawn]["close"].tolist()
+    with pytest.raises(UserError, match="no bars of 'C'"):
+        result.plot("C")
