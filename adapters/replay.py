@@ -1,0 +1,38 @@
+"""A feed of bars that are already known, for paper trading with no network."""
+
+from collections.abc import Iterator
+
+from engine.core.feed import Batch, FeedStatus
+from engine.core.tape import Tape
+from engine.core.timeframe import format_timeframe
+from engine.live import tapes
+from engine.live.messages import MILLISECOND
+
+
+class ReplayFeed:
+    """Implements `engine.core.feed.Feed`. The steps before `first_step` are its history, whatever count is asked."""
+
+    status = FeedStatus()
+
+    def __init__(self, tape: Tape, first_step: int, rules: dict[str, object]) -> None:
+        self.symbols = tuple(tape.symbols)
+        self.timeframe = format_timeframe(tape.bar_length)
+        self._tape = tape
+        self._first_step = first_step
+        self._rules = rules
+
+    def now_ms(self) -> int | None:
+        return None
+
+    def broker_defaults(self) -> dict[str, object]:
+        return self._rules
+
+    def history(self, count: int) -> Batch:
+        return tapes.cut(self._tape, 0, self._first_step)
+
+    def stream(self, after_ms: int | None) -> Iterator[Batch]:
+        first = 0 if after_ms is None else int(self._tape.times.searchsorted(after_ms * MILLISECOND, "right"))
+        yield tapes.cut(self._tape, first, len(self._tape))
+
+    def close(self) -> None:
+        pass

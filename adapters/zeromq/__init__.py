@@ -1,0 +1,24 @@
+"""Carries a paper run's messages to other processes. `docs/paper-messages.md` gives the wire format."""
+
+import threading
+
+from engine.data.exchange_settings import ExchangeSettings
+from engine.live.addresses import Locator
+
+from .feed import FollowerFeed
+from .publisher import Publisher
+from .subscriber import Subscriber
+
+
+def open_publisher(addresses: list[str]) -> Publisher:
+    """On the first of `addresses` that is free."""
+    return Publisher(addresses)
+
+
+def subscribe(locate: Locator, topic: str | None = None) -> Subscriber:
+    return Subscriber(locate, topic)
+
+
+def open_feed(locate: Locator, wanted: ExchangeSettings, stop: threading.Event) -> FollowerFeed:
+    """Another run's candles. It waits for that run to answer."""
+    return FollowerFeed(locate, wanted, stop)

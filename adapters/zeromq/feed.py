@@ -1,0 +1,162 @@
+"""A feed of the candles that another paper run has journaled, so that many runs share one exchange connection."""
+
+import threading
+import time
+from collections.abc import Iterator
+
+import structlog
+
+from engine.core.errors import UserError
+from engine.core.feed import Candle, FeedStatus, FeedStopped, Moment
+from engine.core.timeframe import format_timeframe, parse_timeframe
+from engine.data.exchange_settings import ExchangeSettings
+from engine.data.symbols import select
+from engine.live.addresses import Locator
+from engine.live.messages import MILLISECOND, REPLAY, BarMessage, Market
+
+from .subscriber import Subscriber
+
+log = structlog.get_logger()
+
+_POLL = 0.1  # seconds
+_HISTORY_REACH = 4  # times the bars wanted, since gaps leave fewer in a stretch of time
+_BARS_IN_BATCH = 50_000  # while catching up, since each batch recomputes the indicators
+
+
+class FollowerFeed:
+    """Implements `engine.core.feed.Feed`. It follows a live run from now on, and a replay from its first traded bar."""
+
+    def __init__(self, locate: Locator, wanted: ExchangeSettings, stop: threading.Event) -> None:
+        self.status = FeedStatus()
+        self._subscriber = subscriber = Subscriber(locate, "bar")
+        self._stop = stop
+        self._unfinished: list[Candle] = []
+        self._started_at = time.monotonic()
+        try:
+            while not (subscriber.board and subscriber.board.segment):
+                self._check_stop()
+                subscriber.listen(_POLL)
+            self._leader = subscriber.board.segment
+            self.market = _market_within(self._leader.market, wanted)
+        except BaseException:
+            self.close()
+            raise
+        self.symbols = self.market.symbols
+        self.timeframe = format_timeframe(self.market.bar_ms * MILLISECOND)
+        self._on_time_from = subscriber.latest  # what was journaled before is late
+
+    def now_ms(self) -> int | None:
+        board, since = self._subscriber.board, time.monotonic() - self._subscriber.heard_at
+        return None if board is None or board.now_ms is None else board.now_ms + int(since * 1000)
+
+    def broker_defaults(self) -> dict[str, object]:
+        return {
+            key: {symbol: one for symbol, one in value.items() if symbol in self.symbols}
+            if isinstance(value, dict)
+            else value
+            for key, value in self._leader.rules.items()
+        }
+
+    def history(self, count: int) -> list[Moment]:
+        subscriber, is_replay = self._subscriber, self.market.source == REPLAY
+        last_ms = subscriber.board.last_ms if subscriber.board else None
+        self._rewind(None if is_replay or last_ms is None else last_ms - _HISTORY_REACH * count * self.market.bar_ms)
+        bars: list[BarMessage] = []
+        while subscriber.cursor < self._on_time_from and not (is_replay and bars and not bars[-1].warmup):
+            self._check_stop()
+            bars += self._receive()
+        if is_replay:
+            return self._moments([bar for bar in bars if bar.warmup])
+        moments = self._moments([bar for bar in bars if bar.seq <= self._on_time_from])
+        return moments[max(len(moments) - count, 0) :]
+
+    def stream(self, after_ms: int | None) -> Iterator[list[Moment]]:
+        subscriber = self._subscriber
+        if after_ms is None and self.market.source != REPLAY and subscriber.board:
+            after_ms = subscriber.board.last_ms
+        self._rewind(after_ms)
+        while not self._stop.is_set():
+            bars = self._receive()
+            while bars and subscriber.cursor < subscriber.latest and len(bars) < _BARS_IN_BATCH:
+                if self._stop.is_set() or self.status.state == "stale":
+                    break
+                bars += self._receive()
+            moments = self._moments([bar for bar in bars if after_ms is None or bar.time_ms > after_ms])
+            if moments:
+                subscriber.after_ms = after_ms = moments[-1].time_ms
+            yield moments
+            if subscriber.has_ended and subscriber.board and subscriber.board.state == "finished":
+                return
+
+    def close(self) -> None:
+        self._subscriber.close()
+
+    def _rewind(self, after_ms: int | None) -> None:
+        self._unfinished.clear()
+        self._subscriber.rewind(after_ms)
+
+    def _receive(self) -> list[BarMessage]:
+        subscriber, run = self._subscriber, self._subscriber.run
+        messages = subscriber.receive(_POLL)
+        board = subscriber.board
+        if subscriber.run != run or subscriber.is_silent:
+            self._on_time_from = subscriber.latest
+        if not (board and board.segment and _offers(board.segment.market, self.market)):
+            self._report(FeedStatus("stale", "the run at that address is now on another market"))
+            self._rewind(subscriber.after_ms)
+            time.sleep(_POLL)
+            return []
+        if subscriber.is_silent or board.state == "stopped":
+            self._report(FeedStatus("stale", "the followed run is not running"))
+        elif board.state == "stale" or board.state == "retrying":
+            self._report(FeedStatus(board.state, board.detail))
+        else:
+            self._report(FeedStatus())
+        return [message for message in messages if isinstance(message, BarMessage)]
+
+    def _moments(self, bars: list[BarMessage]) -> list[Moment]:
+        moments = []
+        for bar in bars:
+            if self._unfinished and self._unfinished[0].time_ms != bar.time_ms:
+                self._unfinished.clear()  # it was of a journal that is gone
+            if bar.symbol in self.symbols:
+                self._unfinished.append(
+                    Candle(bar.symbol, bar.time_ms, bar.open, bar.high, bar.low, bar.close, bar.volume)
+                )
+            if bar.last and self._unfinished:
+                found = {candle.symbol: candle for candle in self._unfinished}
+                late = self.market.source != REPLAY and (bar.late or bar.warmup or bar.seq <= self._on_time_from)
+                moments.append(Moment(bar.time_ms, tuple(found[one] for one in self.symbols if one in found), late))
+                self._unfinished.clear()
+        return moments
+
+    def _report(self, status: FeedStatus) -> None:
+        if status.state != self.status.state and status.state != "retrying":
+            if status.state == "stale":
+                log.warning("stale data", detail=status.detail)
+            else:
+                log.info("data is fresh again")
+        self.status = status
+
+    def _check_stop(self) -> None:
+        if self._stop.is_set():
+            raise FeedStopped
+        if self._subscriber.is_silent and time.monotonic() - self._started_at > 3:
+            self._report(FeedStatus("stale", "waiting for the followed run to answer"))
+
+
+def _market_within(offered: Market, wanted: ExchangeSettings) -> Market:
+    """The part of the followed run's market that the config asks for; what it leaves open is taken as offered."""
+    other_exchange = wanted.exchange and offered.source not in (wanted.exchange.lower(), REPLAY)
+    other_length = wanted.timeframe and parse_timeframe(wanted.timeframe) != offered.bar_ms * MILLISECOND
+    if other_exchange or other_length:
+        asked = " ".join(filter(None, [wanted.exchange, wanted.timeframe]))
+        raise UserError(f"the followed run is on {offered}, but this one asks for {asked}; make the two agree")
+    symbols = select(offered.symbols, wanted.symbols, "the followed run", stated=offered.symbols)
+    return Market(offered.source, tuple(symbols), offered.bar_ms)
+
+
+def _offers(offered: Market, market: Market) -> bool:
+    return (offered.source, offered.bar_ms) == (market.source, market.bar_ms) and {*market.symbols} <= {
+        *offered.symbols
+    }

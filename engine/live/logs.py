@@ -1,0 +1,52 @@
+"""A paper run's log: JSON lines on stderr, or warnings above the live view."""
+
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+import structlog
+
+from engine.live.messages import BarMessage, FillMessage, Message, topic_of
+
+log = structlog.get_logger()
+
+_LOGGED_FILLS = 200  # of one transaction in a replay
+
+
+def log_json_lines() -> None:
+    def write(facts: dict[str, Any]) -> None:
+        with suppress(OSError):  # a log that cannot be written is no reason to stop trading
+            sys.stderr.write(msgspec.json.encode(facts, enc_hook=str).decode() + "\n")
+
+    log_to(write, "info")
+
+
+def log_to(write: Callable[[dict[str, Any]], None], level: str) -> None:
+    def deliver(_logger: object, _method: str, facts: Any) -> Any:
+        write(facts)
+        raise structlog.DropEvent
+
+    structlog.configure(
+        processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper("iso", utc=True), deliver],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+    )
+
+
+def committed(told: Sequence[Message], fills: Sequence[FillMessage]) -> None:
+    """One timestamp is logged whole. Of a replay's many, only the fills, unless those are too many to read."""
+    bars = [message for message in told if type(message) is BarMessage and message.last]
+    for message in told if len(bars) == 1 else fills if len(fills) <= _LOGGED_FILLS else ():
+        log.info(topic_of(type(message)), **msgspec.structs.asdict(message))
+    if len(bars) > 1:
+        log.info("replayed", bars=len(bars), fills=len(fills), time_ms=bars[-1].time_ms)
+
+
+def halted(strategy: str, error: str, traceback: str) -> None:
+    hint = "its open orders keep working; mend it and add --new-segment to restart it"
+    log.error("strategy halted", strategy=strategy, error=error, hint=hint, traceback=traceback)
+
+
+def note(strategy: str, text: str) -> None:
+    log.info("note", strategy=strategy, note=text)

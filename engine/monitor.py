@@ -1,0 +1,91 @@
+"""`python -m engine.monitor [RUN]`."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from typing import Any
+
+from engine.cli import command_parser, run_command
+from engine.core.errors import UserError
+from engine.live.signals import stop_requests
+
+_POLL = 0.1  # seconds
+_POLLS_FOR_ONCE = 50
+
+
+def main(arguments: list[str]) -> None:
+    parser = command_parser(
+        "monitor",
+        "Show a running paper account. Without a terminal, print each of its messages as a JSON line, from the first.",
+        "candlebus monitor\n  candlebus monitor runs/paper-binance --json",
+    )
+    parser.add_argument("run", nargs="?", metavar="RUN", help="an address or a folder; by default your newest run")
+    parser.add_argument("--json", action="store_true", help="print the messages, in a terminal too")
+    parser.add_argument("--once", action="store_true", help="print what there is now, and exit")
+    options = parser.parse_args(arguments)
+    if options.overrides:
+        raise UserError("the monitor reads no config, so --set has nothing to change; name a run's address or folder")
+
+    with stop_requests() as stop:
+        from engine.live.addresses import locator, running_folders
+        from engine.plugins import load_adapter
+
+        if options.run is None and len(folders := running_folders()) != 1:
+            if not folders and options.once:
+                raise UserError("no paper run is going; start one with `candlebus paper`, or name its address")
+            others = f"Showing the newest of {len(folders)} runs. Name another: {', '.join(map(str, folders[:-1]))}"
+            print(others if folders else "Waiting for a paper run to start.", file=sys.stderr)
+        subscriber = load_adapter("zeromq").subscribe(locator(options.run))
+        try:
+            if options.once:
+                _await_answer(subscriber, options.run, stop)
+            show = _print_messages if options.json or not sys.stdout.isatty() else _show_board
+            show(subscriber, options.once, stop)
+        except BrokenPipeError:  # as in `candlebus monitor | head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        finally:
+            subscriber.close()
+
+
+def _await_answer(subscriber: Any, run: str | None, stop: threading.Event) -> None:
+    for _ in range(_POLLS_FOR_ONCE):
+        subscriber.listen(_POLL)
+        if subscriber.board or stop.is_set():
+            return
+    raise UserError(f"no answer from {run or 'the paper run'}; is it running?")
+
+
+def _print_messages(subscriber: Any, once: bool, stop: threading.Event) -> None:
+    import msgspec
+
+    encoder, last = msgspec.json.Encoder(), subscriber.latest
+    while not (stop.is_set() or subscriber.has_ended or (once and subscriber.cursor >= last)):
+        if messages := subscriber.receive(_POLL):
+            sys.stdout.buffer.write(encoder.encode_lines(messages))
+            sys.stdout.buffer.flush()
+        if once and subscriber.is_silent:
+            raise UserError(f"the paper run stopped answering after message {subscriber.cursor} of {last}")
+
+
+def _show_board(subscriber: Any, once: bool, stop: threading.Event) -> None:
+    from msgspec.structs import replace
+
+    from engine.live.messages import Board
+    from engine.live.view import draw, live_view
+
+    def board() -> Board:
+        known: Board = subscriber.board or Board(folder="", detail="waiting for the run to answer")
+        if subscriber.board and subscriber.is_silent:
+            return replace(known, state="stale", detail="the run does not answer", now_ms=None)
+        return known
+
+    with live_view(board) as view:
+        while not (stop.is_set() or once or board().state in ("stopped", "finished")):
+            subscriber.listen(_POLL)
+    view.console.print(draw(board(), hint=""))
+
+
+if __name__ == "__main__":
+    run_command(main)

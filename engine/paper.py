@@ -1,0 +1,116 @@
+"""`python -m engine.paper [CONFIG]`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import threading
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from engine.cli import command_parser, run_command
+from engine.core.errors import UserError
+from engine.live.signals import stop_requests
+
+if TYPE_CHECKING:
+    from engine.live.plan import Plan
+
+
+def main(arguments: list[str]) -> int:
+    options = _parse(arguments)
+    if options.verify:
+        from engine.live.verify import verify
+
+        named = options.out or (options.config if options.config and options.config.is_dir() else None)
+        return 0 if verify(named or _plan(options).folder) else 1
+    with stop_requests() as stop:
+        return _trade(_plan(options), stop)
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    parser = command_parser(
+        "paper",
+        "Trade live candles with simulated money, through the backtest's broker. No API key, and no real order.\n"
+        "The same command again resumes.",
+        "candlebus paper --exchange binance\n"
+        "  candlebus paper --exchange kraken --symbol ETH/USD --timeframe 5m --strategy sma_cross\n"
+        "  candlebus paper configs/sp500.toml --replay configs/data/sp500.csv",
+    )
+    add = parser.add_argument
+    add("config", type=Path, nargs="?", help="by default the shipped configs/binance.toml")
+    add("--exchange", metavar="ID", help="a ccxt id, such as binance or kraken")
+    add("--symbol", action="extend", nargs="+", default=[], metavar="S", help="such as ETH/USDT; one or more")
+    add("--timeframe", metavar="T", help="such as 1m or 1h")
+    add("--strategy", action="append", default=[], metavar="NAME", help="only this one: a name or a file; may repeat")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--replay", type=Path, metavar="FILE", help="take the candles from a file")
+    source.add_argument("--feed", metavar="ADDRESS", help="take them from another paper run: its address or folder")
+    add("--publish", metavar="ADDRESS", help='where to publish, or "off"; by default a free port from 7711 on loopback')
+    add("--pace", type=float, metavar="SECONDS", help="wait between the bars of a replay, to watch it")
+    add("--out", type=Path, metavar="DIR", help="the journal's folder; by default runs/paper-NAME")
+    add("--max-bars", type=int, metavar="N", help="stop after trading N more bars")
+    add("--new-segment", action="store_true", help="keep the accounts, and go on with changed strategies or settings")
+    add("--verify", action="store_true", help="replay the journal as a backtest and compare; trade nothing")
+    add("--no-report", action="store_true", help="skip report.html")
+    options = parser.parse_args(arguments)
+    if options.max_bars is not None and options.max_bars < 0:
+        raise UserError(f"--max-bars must be a count of bars, not {options.max_bars}")
+    return options
+
+
+def _plan(options: argparse.Namespace) -> Plan:
+    # After the parser, so that --help does not wait for pandas.
+    from engine.live.plan import Choices, make_plan
+
+    choices = Choices(
+        config=options.config,
+        exchange=options.exchange and options.exchange.lower(),
+        symbols=options.symbol,
+        timeframe=options.timeframe,
+        strategies=options.strategy,
+        overrides=options.overrides,
+        replay=options.replay,
+        feed=options.feed,
+        publish=options.publish,
+        pace=options.pace,
+        out=options.out,
+        max_bars=options.max_bars,
+        new_segment=options.new_segment,
+        report=not options.no_report,
+    )
+    return make_plan(choices)
+
+
+def _trade(plan: Plan, stop: threading.Event) -> int:
+    from engine.analysis.comparison import comparison_text
+    from engine.core.feed import FeedStopped
+    from engine.live import logs
+    from engine.live.runner import Runner
+
+    runner = Runner(plan, stop)
+    with ExitStack() as stack:
+        if sys.stdout.isatty():
+            from engine.live.view import live_view, print_event
+
+            view = live_view(runner.board)
+            view.start(refresh=True)
+            stack.callback(view.stop)
+            logs.log_to(partial(print_event, view.console), "warning")
+        else:
+            logs.log_json_lines()
+        try:
+            results = runner.run()
+        except FeedStopped:
+            results = []
+    if not results:
+        print("Stopped before trading began.")
+        return 0
+    print(comparison_text(results))
+    print(f"\nResults are in {plan.folder}. The same command resumes; add --verify to check it against a backtest.")
+    return int(all(account.halted for account in runner.board().accounts))
+
+
+if __name__ == "__main__":
+    run_command(main)
