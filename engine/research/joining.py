@@ -18,6 +18,7 @@ from engine.core.settings import BrokerSettings
 from engine.core.strategy import Strategy
 from engine.core.tape import Tape
 from engine.core.trader import Trader
+from engine.research.subjects import release
 
 
 class Shift(NamedTuple):
@@ -51,7 +52,8 @@ def trade_in_shifts(
         ledgers.append(trader.ledger())
         notes += trader.notes
         before = trader.broker
-    return Result(name, tape, settings, _joined(ledgers), {}, list(dict.fromkeys(notes)))
+        release(trader.strategy)
+    return Result(name, tape, tape.settle(settings), _joined(ledgers), {}, list(dict.fromkeys(notes)))
 
 
 def _close_out(broker: Broker) -> None:

@@ -90,3 +90,8 @@ class StrategySubject:
     def _class_defaults(self) -> dict[str, Any]:
         found = {name: inspect.getattr_static(self.kind, name, None) for name in self.types}
         return {name: value for name, value in found.items() if not isinstance(value, Required | property)}
+
+
+def release(strategy: Strategy) -> None:
+    """Free a finished strategy's indicators now. Caught in reference cycles, they would pile up."""
+    vars(strategy).clear()

@@ -19,7 +19,7 @@ from engine.core.series import BarSeries
 from engine.core.settings import BrokerSettings
 from engine.core.tape import Tape
 from engine.research.space import Axis, Point, values_at
-from engine.research.subjects import Subject, Window
+from engine.research.subjects import Subject, Window, release
 from engine.simulation import simulate
 
 Objective = str | Callable[[Result], float | None]
@@ -68,7 +68,10 @@ class Job:
     def replay(self, task: Task, model: bytes | None) -> Result:
         strategy = self.subject.build(values_at(self.axes, task.point), model)
         tape = self._tape_until(task.window.end)
-        return simulate(strategy, tape, self.settings, task.window.scored, name=self.subject.name)
+        try:
+            return simulate(strategy, tape, self.settings, task.window.scored, name=self.subject.name)
+        finally:
+            release(strategy)
 
     def _measure(self, result: Result, model: bytes | None) -> Outcome:
         returns, ledger = result.returns, result.ledger

@@ -10,7 +10,9 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import suppress
+from queue import SimpleQueue
 from time import perf_counter
 from typing import IO, TYPE_CHECKING, Any, Protocol, cast
 
@@ -100,20 +102,28 @@ def serve() -> None:
     os.dup2(2, 1)
     import engine.research.parcel  # noqa: F401 (while the caller is still reading its bars)
 
-    with suppress(EOFError, BrokenPipeError):
-        parcel = pickle.load(requests)
+    inbox: SimpleQueue[Any] = SimpleQueue()
+    threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
+    with suppress(BrokenPipeError):
         try:
-            job = parcel.open()
+            job = inbox.get().open()
         except Exception as error:
             _send(f"{type(error).__name__}: {error}", answers)
             return
-        del parcel
         _send(None, answers)
         while True:
-            answer = run_timed(job, pickle.load(requests))
+            answer = run_timed(job, inbox.get())
             sys.stdout.flush()
             _send(answer, answers)
-    os._exit(0)  # without flushing into a pipe that nobody reads
+
+
+def _listen(requests: IO[bytes], inbox: SimpleQueue[Any]) -> None:
+    """In a thread, so that the end of the pipe ends the process even in the middle of a long trial."""
+    try:
+        while True:
+            inbox.put(pickle.load(requests))
+    finally:
+        os._exit(0)
 
 
 def _send(message: object, pipe: IO[bytes]) -> None:

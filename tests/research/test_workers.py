@@ -1,0 +1,165 @@
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import threading
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from engine import UserError, run_sweep
+from engine.research import dispatch
+from engine.sweep import main
+from tests.research.helpers import GRID, HANGS, Cross, in_another_process, wait_until
+
+RANDOM = ("--set", "sweep.method=random", "--set", "sweep.params.slow={low=3,high=60}", "--set", "sweep.trials=12")
+FATAL = ("--set", "strategies.0.params.fatal=5")
+LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+
+
+class Cluster:
+    """A real scheduler and workers, each a process that knows nothing of the project."""
+
+    def __init__(self, folder):
+        self.folder, self.processes = folder, []
+        self.file = folder / "scheduler.json"
+
+    def start(self, *arguments):
+        command = [sys.executable, "-m", "dask", *arguments, *LOOPBACK, "--scheduler-file", str(self.file)]
+        quiet = subprocess.DEVNULL
+        self.processes.append(subprocess.Popen(command, cwd=self.folder, stdout=quiet, stderr=quiet))
+
+    def fill(self, count):
+        while sum(process.poll() is None for process in self.processes[1:]) < count:
+            self.start("worker", "--no-nanny", "--nthreads", "1", "--local-directory", str(self.folder))
+        living = sum(process.poll() is None for process in self.processes[1:])
+        wait_until(lambda: len(self.client.nthreads()) == living)
+        return self.client.scheduler.address
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    from distributed import Client
+
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
+    try:
+        cluster.start("scheduler", "--port", "0")
+        with Client(scheduler_file=str(cluster.file), timeout=60, set_as_default=False) as cluster.client:
+            yield cluster
+    finally:
+        for process in cluster.processes:
+            process.kill()
+            process.wait()
+
+
+@pytest.mark.parametrize("search", [(), RANDOM], ids=["grid", "random"])
+def test_results_are_identical_in_series_on_cores_and_on_dask(project, cluster, search):
+    main(project.arguments("series", "--workers", "1", *search))
+    for out, venue in {"cores": ("--workers", "2"), "dask": ("--scheduler", cluster.fill(2))}.items():
+        project.log.unlink()
+        main(project.arguments(out, *venue, *search))
+        assert project.results(out) == project.results("series")
+        elsewhere = list(filter(in_another_process, project.started()))
+        assert len({row[0] for row in elsewhere}) == 2
+        # A cluster's workers ran the copy that they were sent.
+        assert {Path(row[3]).is_relative_to(project.folder) for row in elsewhere} == {out == "cores"}
+
+
+def test_a_cluster_takes_up_an_edited_helper(project, cluster):
+    main(project.arguments("before", "--scheduler", cluster.fill(2)))
+    helper = project.folder / "strategies/averages.py"
+    helper.write_text(helper.read_text().replace("mean", "median"))
+    main(project.arguments("after", "--scheduler", cluster.fill(2)))
+    assert project.results("before")[0] != project.results("after")[0]
+    assert cluster.client.run_on_scheduler(lambda dask_scheduler: [*dask_scheduler.worker_plugins]) in ([], ["shuffle"])
+
+
+@pytest.mark.parametrize("on_dask", [False, True], ids=["cores", "dask"])
+def test_a_worker_killed_midway_loses_no_trial(project, cluster, on_dask):
+    def kill_one():
+        os.kill(project.hung_process(), getattr(signal, "SIGKILL", signal.SIGTERM))
+
+    venue = ("--scheduler", cluster.fill(2)) if on_dask else ("--workers", "2")
+    killer = threading.Thread(target=kill_one)
+    killer.start()
+    main(project.arguments("killed", *venue, *HANGS))
+    killer.join()
+    assert [row[1:3] for row in project.started() if in_another_process(row)].count(["5", "20"]) == 2
+    main(project.arguments("series", "--workers", "1"))
+    assert project.results("killed") == project.results("series")
+
+
+@pytest.mark.parametrize("on_dask", [False, True], ids=["default", "dask"])
+def test_a_trial_that_kills_its_worker_is_recorded_and_the_rest_go_on(project, cluster, on_dask):
+    main(project.arguments("out", *FATAL, *(("--scheduler", cluster.fill(3)) if on_dask else ())))
+    trials = pd.read_csv(project.folder / "out/trials.csv").set_index(["fast", "slow"])
+    assert trials["error"].dropna().to_dict() == {(5, 20): dispatch.DIED}
+    assert trials["sharpe"].count() == 7
+
+
+def test_a_trainer_with_its_own_features_gives_the_same_models_everywhere(project, cluster):
+    (project.folder / "strategies/inputs.py").write_text(
+        "from .averages import spread\n\ndef gap(bars):\n    return spread(bars['close'], 1, 3)\n"
+    )
+    project.config.write_text(
+        """
+        data = { path = "bars.csv" }
+        split = { validation = 0.2, test = 0.2 }
+        train.ppo = { steps = 512, n_market = 8, batch_size = 64, hidden = [8], features = "inputs:gap" }
+        sweep = { trainer = "ppo", params = { lr = [0.001, 0.01] } }
+        """
+    )
+    main(project.arguments("series", "--workers", "1"))
+    main(project.arguments("dask", "--scheduler", cluster.fill(1)))
+    assert project.results("dask") == project.results("series")
+    assert len({(project.folder / out / "model.safetensors").read_bytes() for out in ("series", "dask")}) == 1
+
+
+def test_an_unguarded_script_runs_once_and_its_own_class_reaches_the_workers(tmp_path):
+    (tmp_path / "averages.py").write_text("def mean(close, bars):\n    return close.rolling(bars).mean()\n")
+    script = """
+        from averages import mean
+        from engine import VectorStrategy, run_sweep
+        from engine.rl.markets import fair
+
+        class Mine(VectorStrategy):
+            bars: int = 2
+
+            def targets(self, bars):
+                return bars["close"] > mean(bars["close"], self.bars)
+
+        one, other = (run_sweep(fair(200), Mine, {"bars": [2, 3, 4]}, workers=count) for count in (1, 2))
+        print(one.trials.equals(other.trials), one.trials["sharpe"].count())
+    """
+    (tmp_path / "script.py").write_text(textwrap.dedent(script))
+    done = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True, check=True)
+    assert (done.stdout, done.stderr) == ("True 3\n", "")
+
+
+def test_python_starts_workers_only_when_they_are_worth_it(bars, monkeypatch):
+    def processes(strategy):
+        return set(run_sweep(bars, strategy, GRID, objective=lambda result: os.getpid()).trials["score"])
+
+    class Unsendable(Cross):
+        lock = threading.Lock()
+
+    monkeypatch.setattr(dispatch, "core_count", lambda: 2)
+    monkeypatch.setattr(dispatch, "_WORTH_A_PROCESS", 1e9)
+    assert processes(Cross) == {os.getpid()}
+    monkeypatch.setattr(dispatch, "_WORTH_A_PROCESS", 0)
+    assert len(processes(Cross)) == 3
+    assert processes(Unsendable) == {os.getpid()}
+    with pytest.raises(UserError, match="cannot be sent to another process"):
+        run_sweep(bars, Unsendable, GRID, workers=2)
+
+
+def test_a_scheduler_that_does_not_answer(bars, monkeypatch):
+    import socket
+
+    monkeypatch.setattr("engine.research.cluster.CONNECT_SECONDS", 0.2)
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(UserError, match="no Dask scheduler answers at"):
+            run_sweep(bars, Cross, GRID, scheduler=f"tcp://127.0.0.1:{unused.getsockname()[1]}")
