@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint wheel-check bench
 
 demo: .venv/has-engine
 	$(BIN)/python -m engine.backtest configs/sp500.toml
@@ -15,6 +15,9 @@ lint: .venv/has-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+wheel-check: .venv/has-test
+	$(BIN)/python .ci/check_wheel.py
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks.peers

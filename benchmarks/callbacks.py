@@ -1,6 +1,10 @@
-"""The callback workloads beside raptorbt and backtesting.py, each timed through to its final equity."""
+"""The callback workloads beside raptorbt and backtesting.py, each timed through to its figures.
+
+python -m benchmarks.callbacks [BARS]
+"""
 
 import os
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import redirect_stderr
@@ -17,7 +21,6 @@ from benchmarks.harness import Comparison, cpu_seconds, report, seeded_bars
 from engine import Bar, Strategy, run
 
 BARS = 100_000
-PEER_BARS = {"raptorbt": BARS, "backtesting.py": 20_000}  # its cost per bar grows with its closed trades
 CASH, FEE, OFFSET = 100_000.0, 0.0005, 0.0005
 
 
@@ -124,23 +127,23 @@ def run_backtesting_py(strategy: type, bars: pd.DataFrame) -> float:
 
 
 def compare(workload: str, target: float, ours: type, raptor, theirs: type, bars: pd.DataFrame) -> Comparison:
-    columns, titled = raptor_columns(bars), bars.iloc[: PEER_BARS["backtesting.py"]].rename(columns=str.title)
+    columns, titled = raptor_columns(bars), bars.rename(columns=str.title)
     seconds = {
         "raptorbt": cpu_seconds(lambda: run_raptor(raptor(), columns)),
         "backtesting.py": cpu_seconds(lambda: run_backtesting_py(theirs, titled)),
     }
     own = cpu_seconds(lambda: run(bars, ours(), cash=CASH).summary["final_equity"])
     return Comparison(
-        workload, "bars/s", BARS / own, {name: PEER_BARS[name] / seconds[name] for name in seconds}, target
+        workload, "bars/s", len(bars) / own, {name: len(bars) / seconds[name] for name in seconds}, target
     )
 
 
-def comparisons() -> Iterator[Comparison]:
-    bars = seeded_bars(BARS)
+def comparisons(count: int = BARS) -> Iterator[Comparison]:
+    bars = seeded_bars(count)
     yield compare("Idle callback", 2, Idle, RaptorIdle, PyIdle, bars)
     yield compare("SMA cross in a callback", 2, Cross, lambda: RaptorCross(bars["close"]), PyCross, bars)
     yield compare("A limit order on every bar", 5, Quote, RaptorQuote, PyQuote, bars)
 
 
 if __name__ == "__main__":
-    report(comparisons())
+    report(comparisons(*map(int, sys.argv[1:])))

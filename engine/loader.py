@@ -16,13 +16,13 @@ def load_strategy(use: str | Path, /, **params: Any) -> Strategy:
 
 def make_strategy(use: str, params: dict[str, Any], base: Path | None = None) -> Strategy:
     """Parameters annotated as `Path` are relative to `base`, the config's directory."""
-    kind = strategy_class(use, base)
+    kind: Any = strategy_class(use, base)
     paths = {name for name, hint in parameter_types(kind).items() if is_path(hint)}
     placed = {
         name: base / Path(value).expanduser() if base and name in paths and isinstance(value, str) else value
         for name, value in params.items()
     }
-    strategy = kind(**placed)
+    strategy: Strategy = kind(**placed)
     strategy._base = base
     return strategy
 

@@ -31,7 +31,7 @@ def run(
 ) -> Result:
     """Backtest `strategy` on one symbol's bars, or on a mapping of symbols to bars.
 
-    Bars before `start` are history only. The other keywords are the `[broker]` settings, such as `cash` and `taker_fee`.
+    Bars before `start` are history only. The other keywords are the `[broker]` settings, such as `cash`.
     """
     settings = broker_settings(broker)
     if isinstance(strategy, type) and issubclass(strategy, Strategy):
@@ -100,7 +100,7 @@ def _run_compiled(strategy: VectorStrategy, trader: Trader) -> Ledger:
         steps.append(trader.bus.decision_steps(lane.slot, rows))
         slots.append(np.full(len(rows), lane.slot))
         amounts.append(checked_targets(strategy, values[rows].astype(np.float64)))
-    columns = [np.concatenate(column) for column in (steps, slots, amounts)]
+    columns: list[Any] = [np.concatenate(column) for column in (steps, slots, amounts)]
     if len(steps) > 1:
         in_time = np.argsort(columns[0], kind="stable")
         columns = [column[in_time] for column in columns]

@@ -245,9 +245,9 @@ class Broker:
 
 def _in_priority(orders: list[Order]) -> list[int]:
     """Their ids, oldest first. One bar's targets go by symbol, so the order of the calls changes nothing."""
+    return [order.id for order in (sorted(orders, key=_priority) if len(orders) > 1 else orders)]
 
-    def priority(order: Order) -> tuple[int, int, int]:
-        rebalances = order.is_target and not order.queued and order.cause != state.MARGIN_CALL
-        return order.step, order.slot if rebalances else -1, order.id
 
-    return [order.id for order in (sorted(orders, key=priority) if len(orders) > 1 else orders)]
+def _priority(order: Order) -> tuple[int, int, int]:
+    rebalances = order.sizing >= state.TARGET_UNITS and not order.queued and order.cause != state.MARGIN_CALL
+    return order.step, order.slot if rebalances else -1, order.id

@@ -40,8 +40,8 @@ def worst_move(account: Account, holding: Holding) -> float:
 
 def margin_breach(account: Account, holdings: Sequence[Holding]) -> float:
     """How far, from 0 to 1, every price must move to its worst for equity to meet the margin; inf if it never does."""
-    if account.cash_only:
-        return math.inf
+    if account.cash_only or (account.cash >= 0.0 and account.gross == account.net):
+        return math.inf  # nothing is borrowed
     cushion = account.cash
     loss = 0.0
     exposed = False
@@ -60,7 +60,7 @@ def stop_comes_first(account: Account, holdings: Sequence[Holding], stop: Ticket
     """Whether the price meets a stop that reduces a position no later than it forces the exit."""
     breach = margin_breach(account, holdings)
     holding = holdings[stop.slot]
-    return breach > 1 or abs(stop.stop_price - holding.path_start) <= breach * abs(worst_move(account, holding))
+    return breach > 1.0 or abs(stop.stop_price - holding.path_start) <= breach * abs(worst_move(account, holding))
 
 
 def enforce_margin(
@@ -94,5 +94,7 @@ def close_books(account: Account, holdings: Sequence[Holding], orders: Sequence[
         for index in range(len(orders)):
             if orders[index].id and orders[index].state == OPEN and orders[index].cause != MARGIN_CALL:
                 book.withdraw(orders[index], WIPED_OUT)
-    shorts = (account.gross - account.net) / 2
-    account.borrowed = shorts + max(-account.cash, 0.0) if account.wiped_out_step == NEVER else 0.0
+    shorts = (account.gross - account.net) / 2.0
+    account.borrowed = (
+        (shorts - account.cash if account.cash < 0.0 else shorts) if account.wiped_out_step == NEVER else 0.0
+    )

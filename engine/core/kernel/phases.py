@@ -26,6 +26,7 @@ SHRINKS: Final = 0
 REVERSES: Final = 1
 GROWS: Final = 2
 QUEUED: Final = 3
+NOT_REACHED: Final = 4
 
 
 def match_timestamp(
@@ -41,9 +42,10 @@ def match_timestamp(
     match_auction(account, holdings, orders, due, book, True)
     account.in_range = True
     account.withheld = 0.0
-    book.match_guards()
-    enforce_margin(account, holdings, orders, book, 1.0)
-    book.match_range()
+    if len(due):
+        book.match_guards()
+        enforce_margin(account, holdings, orders, book, 1.0)
+        book.match_range()
     enforce_margin(account, holdings, orders, book, 1.0)
     account.in_range = False
     if not account.cash_only:
@@ -68,10 +70,16 @@ def match_auction(
     at_open: bool,
 ) -> None:
     mark(account, holdings, at_open)
+    last_turn = -1
     for order_id in due:
         order = orders[order_id - 1]
-        order.turn = turn_of(account, holdings[order.slot], order)
-    for turn in range(QUEUED + 1):
+        holding = holdings[order.slot]
+        if holding.step != account.step or (at_open and not cross_at_open(account, holding, order)[0]):
+            order.turn = NOT_REACHED
+        else:
+            order.turn = turn_of(account, holding, order)
+            last_turn = max(last_turn, order.turn, REVERSES)
+    for turn in range(last_turn + 1):
         if turn == REVERSES:
             enforce_margin(account, holdings, orders, book, 0.0)
             account.target_equity = account.cash + account.net
@@ -82,7 +90,7 @@ def match_auction(
 
 
 def fill_in_auction(account: Account, holding: Holding, order: Ticket, book: Book, at_open: bool) -> None:
-    if holding.step != account.step or (order.queued and holding.stalled_step == account.step):
+    if order.queued and holding.stalled_step == account.step:
         return
     quote, maker = cross_at_open(account, holding, order) if at_open else (holding.bar.close, False)
     if quote:
