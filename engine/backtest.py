@@ -48,25 +48,29 @@ def main(arguments: list[str]) -> None:
         )
         for name, strategy in strategies.items()
     ]
-    print(comparison_text(results))
-    stress = _stress(project, results) if options.stress else {}
-    folder = options.out or new_run_folder(options.config.stem)
-    report = folder / "report.html"
-    with staged(folder) as scratch:
-        write_tables(results, scratch)
-        if options.no_report:
-            report.unlink(missing_ok=True)  # an earlier run's would contradict the files beside it
-        else:
-            from engine.report.page import split_periods, write_report
+    # Printed last, so that a closed pipe costs no files; and in any case, so that a full disk costs no figures.
+    paragraphs = [comparison_text(results)]
+    try:
+        stress = _stress(project, results, paragraphs) if options.stress else {}
+        folder = options.out or new_run_folder(options.config.stem)
+        report = folder / "report.html"
+        with staged(folder) as scratch:
+            write_tables(results, scratch)
+            if options.no_report:
+                report.unlink(missing_ok=True)  # an earlier run's would contradict the files beside it
+            else:
+                from engine.report.page import split_periods, write_report
 
-            periods = split_periods(project.boundaries, len(project.tape))
-            title = f"Backtest of {options.config.name}"
-            write_report(results, scratch / report.name, title=title, periods=periods, stress=stress)
-    print(f"\nResults are in {folder}" + ("" if options.no_report else f"; open {report}"))
+                periods = split_periods(project.boundaries, len(project.tape))
+                title = f"Backtest of {options.config.name}"
+                write_report(results, scratch / report.name, title=title, periods=periods, stress=stress)
+        paragraphs.append(f"Results are in {folder}" + ("" if options.no_report else f"; open {report}"))
+    finally:
+        print(*paragraphs, sep="\n\n")
 
 
-def _stress(project: Project, results: list[Result]) -> dict[str, list[Outcome]]:
-    """Print each strategy's scenarios, and add them to its summary."""
+def _stress(project: Project, results: list[Result], paragraphs: list[str]) -> dict[str, list[Outcome]]:
+    """Run each strategy's scenarios, and add them to its summary and to the `paragraphs` to print."""
     import msgspec
 
     from engine.analysis.stress import stress_test, stress_text
@@ -75,7 +79,7 @@ def _stress(project: Project, results: list[Result]) -> dict[str, list[Outcome]]
     stress = {}
     for entry, result in zip(project.config.strategies, results, strict=True):
         outcomes = stress_test(result, partial(make_strategy, entry.use, entry.params, project.path.parent))
-        print(f"\n{stress_text(result.name, outcomes)}")
+        paragraphs.append(stress_text(result.name, outcomes))
         result.summary["stress"] = msgspec.to_builtins(outcomes)
         stress[result.name] = outcomes
     return stress

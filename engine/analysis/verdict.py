@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Finding = Literal["edge", "unproven", "thin", "lost", "none"]
 MIN_TRADES = 10  # with fewer, a lead is a few decisions, however many bars it took
+IN_SAMPLE = "Not out of sample"  # a note that opens so says that these bars chose the parameters or the model
 _LARGEST_LOG = 700.0  # of a float
 
 
@@ -64,7 +65,7 @@ def overall_finding(verdicts: Sequence[Verdict]) -> tuple[Finding, str]:
         return "edge", f"{findings.count('edge')} of {len(findings)} beat holding by more than luck explains"
     if "unproven" in findings or "thin" in findings:
         return "unproven", "No lead over holding is proven"
-    return "lost" if "lost" in findings else "none", "No strategy made a profit and beat holding"
+    return "lost" if "lost" in findings else "none", "No strategy beat both holding and cash"
 
 
 def matched_share(result: Result) -> float | None:
@@ -100,6 +101,12 @@ def _weigh(
     if lost_money:
         return "lost", "Lost money, though less than holding", "Cash would have done better."
 
+    if any(note.startswith(IN_SAMPLE) for note in result.notes):
+        return (
+            "unproven",
+            "Ahead of holding, on bars it was fitted to",
+            "Such a lead is no evidence; test on later bars.",
+        )
     trades = len(np.unique(result.lots["entry_order"]))
     if sharpe is None or over_holding is None:
         return "thin", "Too little evidence to tell", "The lead rests on too few bars."

@@ -12,11 +12,11 @@ from engine.analysis.holding import hold
 from engine.analysis.result import Result
 from engine.analysis.verdict import matched_curve, matched_share
 from engine.core.tape import Tape
-from engine.report.figures import GREY, INK, Figure, Panel, Trace, colour_of, line, stack
+from engine.report.figures import GREY, GRID, INK, Figure, Panel, Trace, colour_of, line, stack
 from engine.report.thinning import LINE_POINTS
 
 _HOLDING: dict[str, Any] = {"color": INK, "width": 1.2, "dash": "dot"}
-_LOG_SCALE_FROM = 20  # the ratio of the highest equity to the lowest
+_LOG_SCALE_FROM = 20  # times the starting equity; an account that dwindles to nothing keeps the plain scale
 _CROWDED_FILLS = 400
 
 
@@ -85,7 +85,7 @@ def _equity_line(result: Result, name: str, style: dict[str, Any]) -> Trace:
 
 def _equity_panel(traces: list[Trace]) -> Panel:
     values = np.concatenate([trace["y"] for trace in traces])
-    wide = len(values) and 0 < values.min() * _LOG_SCALE_FROM < values.max()
+    wide = len(values) and values.max() > values[0] * _LOG_SCALE_FROM and values.min() > values[0] / 1000
     if wide:
         return Panel(
             "Equity, on a log scale", 220, traces, {"type": "log", "tickformat": ".3~s", "hoverformat": ",.2f"}
@@ -116,7 +116,8 @@ def _position_panel(result: Result, colour: str) -> Panel:
         # The position's range is then a solid block, so it is drawn pale, behind its average.
         firsts = np.arange(_CROWDED_FILLS) * len(net) // _CROWDED_FILLS
         means = np.add.reduceat(net, firsts) / np.diff(firsts, append=len(net))
-        traces = [traces[0] | {"opacity": 0.2}, line("average position", times[firsts], means, style, showlegend=False)]
+        traces[0] |= {"line": style | {"color": GRID}, "fill": "none"}
+        traces.append(line("average position", times[firsts], means, style, showlegend=False))
     if not np.allclose(np.abs(exposure.net), exposure.gross):
         traces.append(line("long plus short", times, share_of(exposure.gross), style | {"color": INK}))
     axis = {"tickformat": ",.0%", "hoverformat": ".1%", "nticks": 4, "rangemode": "tozero"}

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -43,6 +44,13 @@ def test_the_command_writes_the_report_and_the_stress_figures(config, tmp_path, 
     assert doubled["total_return"] < configured["total_return"] == summary["total_return"]
     for text in (capsys.readouterr().out, words(tmp_path / "out/report.html")):
         assert f"{doubled['total_return']:+.2%}" in text
+
+
+def test_a_closed_pipe_costs_no_files(config, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", Mock(write=Mock(side_effect=BrokenPipeError)))
+    with pytest.raises(BrokenPipeError):
+        main([str(config), "--out", str(tmp_path / "out")])
+    assert (tmp_path / "out/report.html").exists()
 
 
 def test_no_report_loads_no_report_code_and_leaves_no_stale_page(config, tmp_path):
@@ -123,6 +131,11 @@ def test_thinning_keeps_the_ends_and_the_extremes(values, limit):
     assert rows == sorted(set(rows)) and len(rows) <= limit + 2
     assert (rows[0], rows[-1]) == (0, len(values) - 1)
     assert {min(values), max(values)} <= {values[row] for row in rows}
+
+
+@pytest.mark.parametrize(("last", "scale"), [(1e5, "log"), (300, None), (1e-30, None)])
+def test_only_great_growth_gets_a_log_scale(last, scale):
+    assert run(from_closes(np.geomspace(100, last, 50)), Bet).plot().layout.yaxis4.type == scale
 
 
 def test_only_the_parts_that_exist_are_periods():

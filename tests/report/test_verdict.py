@@ -1,9 +1,13 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from engine import run
 from engine.analysis.bootstrap import sharpe_interval, sum_interval
 from engine.analysis.verdict import Verdict, matched_curve, overall_finding
+from engine.rl.model_file import Period
+from engine.rl.notes import on_dates
 from tests.report.helpers import Bet, Fader, Idle, autoregressive, awkward_runs, from_closes, market
 
 FREE = {"maker_fee": 0, "taker_fee": 0}
@@ -62,6 +66,14 @@ def test_a_real_edge_is_found_and_agrees_with_the_summary():
     assert matched_curve(result)[-1] / 100_000 - 1 == pytest.approx(summary["exposure_matched_return"])
 
 
+def test_a_model_on_its_own_training_bars_has_no_edge():
+    bars = market(0, 3000, memory=-0.3)
+    result = run(bars, Fader)
+    card = SimpleNamespace(symbols=["A"], trained_on=Period(bars.index[0], bars.index[2000]), selected_on=None)
+    result.notes += on_dates(card, {"A": bars.index.to_numpy("M8[us]")})
+    assert result.verdict.headline == "Ahead of holding, on bars it was fitted to"
+
+
 def test_pairing_cancels_the_market():
     result = run(market(2, 1000), Fader(weight=1, otherwise=0.98), **FREE)
     lead = result.verdict.over_holding
@@ -99,4 +111,4 @@ def test_the_overall_finding_counts_the_winners():
     edge, thin, lost, same = (Verdict(finding, finding, "") for finding in ("edge", "thin", "lost", "none"))
     assert overall_finding([lost, edge])[1].startswith("1 of 2 beat holding")
     assert overall_finding([lost, thin])[0] == "unproven"
-    assert overall_finding([same, lost]) == ("lost", "No strategy made a profit and beat holding")
+    assert overall_finding([same, lost]) == ("lost", "No strategy beat both holding and cash")
