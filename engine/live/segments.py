@@ -1,5 +1,6 @@
 """Opens a run's desk: a first segment, the journal's last one resumed, or a new one that keeps the accounts."""
 
+import shlex
 import threading
 from collections.abc import Mapping
 from functools import partial
@@ -17,7 +18,7 @@ from engine.core.opening import Opening
 from engine.core.settings import BrokerSettings, broker_settings
 from engine.core.strategy import Strategy
 from engine.core.tape import Tape
-from engine.core.timeframe import parse_timeframe
+from engine.core.timeframe import format_timeframe, parse_timeframe
 from engine.live import tapes
 from engine.live.desk import Desk, bar_messages
 from engine.live.journal import Journal, Recipe, Segment
@@ -30,6 +31,7 @@ from engine.project import make_strategies
 
 log = structlog.get_logger()
 
+_ANY_TRAINING = "candlebus train CONFIG"
 _WARMUP_BARS = 1000  # of the strategy's own length
 _LONGEST_DEFAULT_WARMUP = 20_000
 
@@ -107,13 +109,34 @@ def _begin(plan: Plan, source: Source, journal: Journal, last: Segment | None) -
     number = last.message.number + 1 if last else 1
     message = SegmentMessage(first_seq, number, market, rules, settings, tuple(strategies))
     recipe = Recipe(**_origin(plan), openings=openings, first_seq=first_seq, bars_seq=bars_seq, first_step=len(tape))
-    desk = Desk(Segment(message, recipe), tape, strategies)
+    try:
+        desk = Desk(Segment(message, recipe), tape, strategies)
+    except UserError as error:
+        raise UserError(_with_training_command(str(error), plan, market)) from None
     desk.seqs = seqs
     if last:
         shelve_files(plan.folder, last.message)
     journal.commit([message, *warmup, *desk.new_halts()], {}, recipe)
     log.info("segment opened", segment=number, market=str(market), history=len(tape), accounts_kept=list(openings))
     return desk
+
+
+def _with_training_command(refusal: str, plan: Plan, market: Market) -> str:
+    """A policy that refuses these bars knows no config, so spell out the one that names them."""
+    if _ANY_TRAINING not in refusal:
+        return refusal
+    data = plan.config.data
+    if plan.choices.replay:
+        keys = {"path": str(plan.choices.replay.resolve())}
+    else:
+        keys = {"timeframe": format_timeframe(market.bar_ms * MILLISECOND)}
+        if plan.shipped is None or market.symbols != plan.shipped.data.symbols:
+            keys["symbols"] = msgspec.json.encode(market.symbols).decode()
+        if data.exchange and (plan.shipped is None or data.exchange != plan.shipped.data.exchange):
+            keys["exchange"] = data.exchange
+    options = [part for key, value in keys.items() for part in ("--set", f"data.{key}={value}")]
+    command = shlex.join(["candlebus", "train", str(plan.path), *options])
+    return f"{refusal.replace(_ANY_TRAINING, command)}; or leave it out, as with --strategy sma_cross"
 
 
 def _settled(plan: Plan, market: Market, rules: Mapping[str, Any], tape: Tape) -> BrokerSettings:

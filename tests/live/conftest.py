@@ -1,0 +1,37 @@
+import sys
+
+import pytest
+import structlog
+
+from tests.exchange.conftest import adapter, serve  # noqa: F401
+from tests.live import helpers
+
+
+@pytest.fixture(autouse=True)
+def own_process_state(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # a strategy is edited twice in one second
+    yield
+    structlog.reset_defaults()
+
+
+@pytest.fixture
+def project(tmp_path):
+    return helpers.Project(tmp_path)
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """Starts commands, whose output goes to `child.log`, and kills what is left of them."""
+    children = []
+
+    def start(module, arguments, **options):
+        log = tmp_path / f"child-{len(children)}.log"
+        children.append(helpers.start(module, arguments, log, **options))
+        children[-1].log = log
+        return children[-1]
+
+    yield start
+    for child in children:
+        child.kill()
+        child.wait()

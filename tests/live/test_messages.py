@@ -1,0 +1,239 @@
+"""Subscribers, followers and the monitor, over real sockets on loopback."""
+
+import json
+import re
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import msgspec
+import pytest
+import zmq
+
+from engine import monitor, paper
+from engine.core.errors import UserError
+from engine.live import addresses, tapes
+from engine.live.journal import Journal
+from engine.live.messages import Board
+from engine.live.plan import Choices, make_plan
+from engine.live.segments import open_desk
+from engine.live.session import Session
+from engine.live.sources import open_source
+from engine.plugins import load_adapter
+from tests.live.helpers import Project, files_in, journaled, traded_times, wait_for
+
+ANY_PORT = "tcp://127.0.0.1:*"
+zeromq = load_adapter("zeromq")
+
+
+class Leader:
+    """A replay that publishes, and trades only when told to."""
+
+    def __init__(self, project, address=ANY_PORT):
+        plan, stop = make_plan(Choices(config=project.config, replay=project.file, out=project.out)), threading.Event()
+        project.out.mkdir(exist_ok=True)
+        self.stack = ExitStack()
+        self.journal = self.stack.enter_context(closing(Journal(project.out, write=True)))
+        self.source = open_source(plan, None, stop)
+        desk = open_desk(plan, self.source, self.journal, stop)
+        self.session = Session(desk, self.source.feed, self.journal, Board(folder="out"), stop)
+        publisher = self.stack.enter_context(closing(zeromq.open_publisher([address])))
+        publisher.start(project.out, self.session.board)
+        self.session.publish, self.address = publisher.publish, publisher.address
+        self.stack.enter_context(addresses.announced(project.out, self.address))
+
+    def trade(self, count):
+        until = self.session.desk.until
+        self.session.take(tapes.cut(self.source.file, until, until + count))
+
+
+@pytest.fixture
+def lead():
+    with ExitStack() as stack:
+
+        def make(*arguments):
+            leader = Leader(*arguments)
+            stack.callback(leader.stack.close)
+            return leader
+
+        yield make
+
+
+@pytest.fixture
+def context():
+    context = zmq.Context()
+    context.setsockopt(zmq.RCVTIMEO, 200_000)
+    yield context
+    context.destroy(linger=0)
+
+
+def receive_all(subscriber, leader):
+    messages = []
+    wait_for(lambda: messages.extend(subscriber.receive(0.01)) or subscriber.cursor == leader.journal.last_seq)
+    return messages
+
+
+def test_a_late_then_stalled_subscriber_gets_every_message_in_order(tmp_path, lead):
+    project = Project(tmp_path, count=12_000)
+    leader = lead(project)
+    leader.trade(100)
+    with closing(zeromq.subscribe(lambda: leader.address)) as subscriber:
+        messages = receive_all(subscriber, leader)
+        leader.trade(11_900)  # far more than the sockets hold, while it reads nothing
+        messages += receive_all(subscriber, leader)
+    assert messages == journaled(project.out)
+
+
+def test_a_subscriber_carries_on_across_a_restart(project, lead):
+    leader = lead(project)
+    with closing(zeromq.subscribe(addresses.locator(str(project.out)))) as subscriber:
+        leader.trade(50)
+        messages = receive_all(subscriber, leader)
+        leader.stack.close()
+        project.replay("--max-bars", 50)  # unpublished
+        leader = lead(project)
+        leader.trade(50)
+        messages += receive_all(subscriber, leader)
+    assert messages == journaled(project.out)
+
+
+def test_garbled_and_idle_peers_harm_nobody(project, lead, context):
+    leader = lead(project)
+    idle = context.socket(zmq.XSUB)
+    idle.connect(leader.address)
+    for junk in ([b"\x01"], [b""], [b"\xff\xfe", b"more"]):
+        idle.send_multipart(junk)
+    port = json.loads(idle.recv_multipart()[2])["replay_port"]
+    asker = context.socket(zmq.REQ)
+    asker.connect(f"tcp://127.0.0.1:{port}")
+    for junk in (b"", b"\xff", b"[]", b'{"after": 1e99}', b'{"topic": "bars"}', b'{"\xff": 1}', b"[" * 4000):
+        asker.send(junk)
+        assert "error" in asker.recv_json()
+    for request in ({"after": -5}, {"after": 10**12}, {"after_ms": 2**62}):
+        asker.send_json(request)
+        assert asker.recv_json()["through"] == leader.journal.last_seq
+    deaf = context.socket(zmq.DEALER)
+    deaf.connect(f"tcp://127.0.0.1:{port}")
+    for junk in [b"{}"] * 50 + [b"x" * 100_000]:
+        deaf.send(junk)
+    leader.trade(300)
+    with closing(zeromq.subscribe(lambda: leader.address)) as subscriber:
+        assert receive_all(subscriber, leader) == journaled(project.out)
+
+
+def test_a_subscriber_ignores_garbage_and_refuses_a_newer_version(context):
+    stranger = context.socket(zmq.XPUB)
+    stranger.bind(ANY_PORT)
+    with closing(zeromq.subscribe(lambda: stranger.last_endpoint.decode())) as subscriber:
+        subscriber.listen(0)
+        stranger.recv()
+        for junk in (
+            [b"bar"],
+            [b"bar", b"", b"\xff"],
+            [b"heartbeat", b"r", b"{}"],
+            [b"heartbeat", b"r", b'{"version":1}'],
+        ):
+            stranger.send_multipart(junk)
+        stranger.send_multipart([b"heartbeat", b"r", b'{"version": 2}'])
+        with pytest.raises(UserError, match="version 2"):
+            wait_for(lambda: subscriber.receive(0.01))
+
+
+def test_the_documented_subscriber_prints_every_message(project, lead):
+    leader = lead(project)
+    leader.trade(40)
+    page = (Path(__file__).parents[2] / "docs/paper-messages.md").read_text()
+    code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    assert len([line for line in code.splitlines() if line]) <= 10
+    command = [sys.executable, "-u", "-c", code.replace("tcp://127.0.0.1:7711", leader.address)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
+        try:
+            lines = [child.stdout.readline() for _ in range(leader.journal.last_seq)]
+            leader.trade(5)
+            lines += [child.stdout.readline() for _ in range(leader.journal.last_seq - len(lines))]
+        finally:
+            child.kill()
+    assert [int(line.split()[0]) for line in lines] == list(range(1, leader.journal.last_seq + 1))
+
+
+def test_the_monitor_finds_the_run_and_prints_everything(project, lead, capfd):
+    with pytest.raises(UserError, match="no paper run is going"):
+        monitor.main(["--once"])
+    leader = lead(project)
+    leader.trade(300)
+    capfd.readouterr()
+    monitor.main(["--once"])
+    assert capfd.readouterr().out.splitlines() == [msgspec.json.encode(one).decode() for one in journaled(project.out)]
+    leader.stack.close()
+    assert addresses.running_folders() == []
+
+
+def test_two_runs_take_a_default_port_each_and_a_chosen_one_must_be_free(project):
+    with closing(zeromq.open_publisher(addresses.default_addresses(Path("a"), None))) as first:
+        paper.main([str(project.config), "--replay", str(project.file), "--out", "b", "--no-report"])
+        assert first.address != addresses.address_in(Path("b"))
+        assert addresses.address_in(Path("b")).startswith("tcp://127.0.0.1:")
+        with pytest.raises(UserError, match=f"cannot publish on {first.address}"):
+            project.replay("--publish", first.address)
+
+
+def test_a_follower_of_a_replay_writes_the_same_files(tmp_path, lead):
+    project = Project(tmp_path, data="[split]\ntest = 0.7\n")
+    leader, follower = lead(project), tmp_path / "follower"
+    leader.trade(100)
+    project.paper("--feed", leader.address, "--max-bars", 60, out=follower)
+    leader.trade(1000)
+    leader.session.end = "finished"
+    project.paper("--feed", project.out, out=follower)
+    project.replay(out=tmp_path / "alone")
+    assert files_in(follower) == files_in(tmp_path / "alone")
+    with pytest.raises(UserError, match="the followed run is on replay bars 1m, but this one asks for 1h"):
+        project.paper("--feed", leader.address, "--timeframe", "1h", out=tmp_path / "hourly")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_a_follower_shares_the_exchange_connection_and_outlives_its_leader(tmp_path, serve, spawn):
+    exchange = serve(symbols=["BTC/USDT", "ETH/USDT"])
+    project, follower = Project(tmp_path, data=exchange.toml()), tmp_path / "follower"
+    arguments = project.arguments("--publish", ANY_PORT)
+    leader = spawn("engine.paper", arguments)
+    wait_for(lambda: addresses.address_in(project.out), leader)
+    own = [
+        "--feed",
+        project.out,
+        "--strategy",
+        "sma_cross",
+        "--symbol",
+        "ETH/USDT",
+        "--out",
+        follower,
+        "--publish",
+        "off",
+    ]
+    second = spawn("engine.paper", [*own, "--no-report", "--max-bars", 81])
+    wait_for(lambda: traded_times(follower) is not None, second)
+    exchange.close_candles(1)
+    wait_for(lambda: traded_times(follower), second)
+    leader.send_signal(signal.SIGKILL)
+    leader.wait()
+    exchange.close_candles(81)
+    spawn("engine.paper", arguments)
+    assert second.wait() == 0
+
+    bars = journaled(follower, "bar")
+    assert [(bar.symbol, bar.close) for bar in bars] == [
+        ("ETH/USDT", one) for one in exchange.bars["ETH/USDT"]["close"][:181]
+    ]
+    assert [bar.late for bar in bars[100:102]] == [False, True]
+    assert journaled(follower, "segment")[0].broker.tick == 0.01
+    assert len(exchange.asked("markets")) == 2  # the leader's two starts
+    assert project.verify(follower) == 0
+
+
+@pytest.mark.parametrize("text", ["", "ipc://x", "tcp://127.0.0.1", "127.0.0.1:99999", "runs/none"])
+def test_a_bad_address_is_named(text):
+    with pytest.raises(UserError, match="nor an address such as"):
+        addresses.parse_address(text)
