@@ -19,7 +19,6 @@ CASES = [
     ("fair, grid of 2, no fees", fair, 200_000, 60, {"params": {"sign": [-1, 1]}, "taker_fee": 0}),
     ("fair, Optuna 40, no fees", fair, 2_000, 100, OPTUNA | {"taker_fee": 0}),
     ("revert, grid of 32", revert, 2_000, 50, {"params": GRID}),
-    ("revert, grid of 32", revert, 5_000, 50, {"params": GRID}),
 ]
 
 

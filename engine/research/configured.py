@@ -41,6 +41,8 @@ def _subject(path: Path, config: Config, settings: SweepSettings) -> Subject:
 
         trainer = msgspec.to_builtins(getattr(config.train, settings.trainer))
         return PolicySubject(settings.trainer, trainer, path.parent)
+    if not config.strategies:
+        raise UserError('no strategy to sweep; add [[strategies]] with use = "sma_cross" or your own')
     entries = {entry.label: entry for entry in config.strategies}
     if settings.strategy:
         if settings.strategy not in entries:

@@ -14,6 +14,7 @@ from engine.research.trial import Job, Outcome, Task
 from engine.research.workers import (
     BATCH_SECONDS,
     LocalWorker,
+    UnsendableError,
     Worker,
     WorkerDiedError,
     WorkerMissingError,
@@ -60,27 +61,26 @@ class Dispatcher:
 
     def run(self, tasks: list[Task]) -> Iterator[Finished]:
         waiting = deque(tasks)
-        if tasks and self._thrifty and not self._inline:
-            self._leave_process()
         while waiting and self._inline:
             task = waiting.popleft()
-            outcomes, seconds = run_timed(self._job, [task])
-            yield self._finish([task], outcomes, seconds)
-            if not self._in_series and core_count() > 1 and self._worth(2):
-                self._leave_process()
-        yield from self._run_on_workers(waiting)
+            yield self._finish([task], *run_timed(self._job, [task]))
+            self._inline = self._in_series or core_count() == 1 or not self._worth(2)
+        unfinished = dict.fromkeys(waiting)
+        try:
+            for finished in self._run_on_workers(waiting):
+                for task, _ in finished:
+                    del unfinished[task]
+                yield finished
+        except UnsendableError:
+            if not self._thrifty:
+                raise
+            self._inline = self._in_series = True  # nobody asked for workers
+            yield from self.run(list(unfinished))
 
     def close(self) -> None:
         for worker in [*self._idle, *self._busy]:
             worker.close()
         self._pool.close()
-
-    def _leave_process(self) -> None:
-        """Unless the strategy cannot be sent, and nobody asked for workers."""
-        try:
-            self._inline = isinstance(self._pool, LocalPool) and not self._pool.parcel
-        except UserError:
-            self._inline = self._in_series = True
 
     def _run_on_workers(self, waiting: deque[Task]) -> Iterator[Finished]:
         suspects: deque[Task] = deque()  # were on a worker that died, so each runs again by itself

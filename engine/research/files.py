@@ -37,6 +37,8 @@ def write_sweep(result: SweepResult, folder: Path, report: bool) -> None:
         "luck_sharpe": verdict.luck_sharpe,
         "pbo": verdict.pbo,
         "p_value": verdict.p_value,
+        "p_sharpe": verdict.p_sharpe,
+        "p_alpha": verdict.p_alpha,
         "level": verdict.level,
         "significant": verdict.significant,
         "verdict": str(verdict),
@@ -89,7 +91,7 @@ def _write_sweep_pages(result: SweepResult, folder: Path) -> None:
         caption = "Each cell shows its best trial, and the winner is boxed. Trust a plateau more than a lone peak."
         sections.append(Section(" and ".join(pair) or "Score", [caption], figure=heat_map(study, *pair)))
     headings, *rows = text.leader_rows(study, _TRIALS_LISTED)
-    sections.append(Section(f"The best {len(rows):,} trials", table=Table(headings, rows, left=())))
+    sections.append(Section("The best trials", table=Table(headings, rows, left=())))
     if failures := text.failures([study], most=20):
         sections.append(Section("Failures", failures))
     write_page(folder / "sweep.html", f"Sweep of {name}", sections, text.describe_search(study))

@@ -4,6 +4,7 @@ import dis
 import hashlib
 import pickle
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -12,7 +13,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from engine.plugins import PRIVATE_PREFIX
 from engine.research.sources import Source, is_installed, user_sources
+
+# Text is left out, since it often holds a path, which differs from machine to machine.
+_PLAIN = (int, float, type, FunctionType)
 
 
 def digest(value: object) -> str:
@@ -21,6 +26,13 @@ def digest(value: object) -> str:
     reader.read(value)
     files = [source.file for source in user_sources(reader.modules).values() if source.file]
     reader.read(sorted(map(_file_digest, files)))
+    return reader.hash.hexdigest()
+
+
+def code_digest(value: object) -> str:
+    """Of the code and its plain constants alone, which two processes must agree on. Caches may differ."""
+    reader = _Reader(plain_only=True)
+    reader.read(value)
     return reader.hash.hexdigest()
 
 
@@ -33,7 +45,8 @@ def sources_of(value: object) -> dict[str, Source]:
 class _Reader:
     """Code is read from memory, since a class in a notebook has no file, and a script's file also holds the grid."""
 
-    def __init__(self) -> None:
+    def __init__(self, plain_only: bool = False) -> None:
+        self._plain_only = plain_only
         self.hash = hashlib.sha256()
         self.modules: set[str] = set()
         self._seen: dict[int, tuple[int, object]] = {}
@@ -107,10 +120,20 @@ class _Reader:
                 for name, member in vars(value).items()
                 if not name.startswith("__") or isinstance(member, FunctionType)
             }
-            return value.__name__, value.__bases__, own
+            return value.__name__, value.__bases__, self._kept(own)
         used = {name: value.__globals__[name] for name in self._names(value.__code__) if name in value.__globals__}
-        cells = tuple(cell.cell_contents for cell in value.__closure__ or ())
-        return value.__code__, value.__defaults__, value.__kwdefaults__, cells, used
+        if (value.__module__ or "").startswith(PRIVATE_PREFIX):  # its file says all there is to say of its globals
+            used = {name: one for name, one in used.items() if callable(one) or isinstance(one, ModuleType)}
+        held = {f"default {place}": one for place, one in enumerate(value.__defaults__ or ())}
+        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+            with suppress(ValueError):  # not assigned yet
+                held[name] = cell.cell_contents
+        return value.__code__, self._kept(used | held | (value.__kwdefaults__ or {}))
+
+    def _kept(self, values: dict[str, Any]) -> dict[str, Any]:
+        if not self._plain_only:
+            return values
+        return {name: one for name, one in values.items() if isinstance(one, _PLAIN)}
 
     def _names(self, code: CodeType) -> set[str]:
         """The globals that `code` reads. The modules that it imports are noted on the way."""

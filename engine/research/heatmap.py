@@ -12,8 +12,7 @@ from engine.research.study import Study
 from engine.research.text import value_text
 
 _MOST_CELLS = 60  # along one side
-_SPAN_CELLS = 12
-_LOSS, _NEUTRAL, _GAIN = "#c2410c", "#f5f5f4", "#1d4ed8"
+_LOSS, _NEUTRAL, _GAIN = "#c2410c", "#dfe3ea", "#1d4ed8"
 
 
 def varied_axes(study: Study) -> list[str]:
@@ -31,8 +30,10 @@ def heat_map(study: Study, x: str | None = None, y: str | None = None) -> Figure
     x, y = x or next(others, None), y or next(others, None)
 
     ranking = study.ranking()
+    # Scattered trials would leave a fine map mostly empty.
+    most = _MOST_CELLS if study.plan.settings.method == "grid" else min(max(int(len(ranking) ** 0.5), 12), _MOST_CELLS)
     (columns, x_labels), (rows, y_labels) = (
-        _cells(axes[names.index(name)], [study.points[key][names.index(name)] for key in ranking])
+        _cells(axes[names.index(name)], [study.points[key][names.index(name)] for key in ranking], most)
         if name
         else ([0] * len(ranking), [""])
         for name in (x, y)
@@ -65,14 +66,13 @@ def heat_map(study: Study, x: str | None = None, y: str | None = None) -> Figure
     return {"data": [cells], "layout": layout}
 
 
-def _cells(axis: Axis, places: Sequence[float]) -> tuple[list[int], list[str]]:
+def _cells(axis: Axis, places: Sequence[float], most: int) -> tuple[list[int], list[str]]:
     """The cell of each place, and each cell's label. Many values share cells, each labelled with its middle."""
     distinct = sorted(set(places))
-    if len(distinct) <= (_SPAN_CELLS if axis.span else _MOST_CELLS) or len(places) >= len(distinct) * 4:
+    if len(distinct) <= most:
         cell = {place: number for number, place in enumerate(distinct)}
         return [cell[place] for place in places], [value_text(axis.at(place)) for place in distinct]
-    count = int(np.clip(len(places) ** 0.5, _SPAN_CELLS, _MOST_CELLS))
-    edges = np.linspace(distinct[0], distinct[-1], count + 1)
+    edges = np.linspace(distinct[0], distinct[-1], most + 1)
     middles = [axis.at(float(place)) for place in (edges[:-1] + edges[1:]) / 2]
     labels = [f"{value:.3g}" if isinstance(value, float) else value_text(value) for value in middles]
     return np.digitize(places, edges[1:-1]).tolist(), labels

@@ -17,9 +17,10 @@ import cloudpickle
 
 import engine
 from engine.core.errors import UserError
-from engine.research.fingerprint import sources_of
+from engine.research.fingerprint import code_digest, sources_of
 from engine.research.sources import Source
 from engine.research.trial import Job
+from engine.research.workers import UnsendableError
 
 _IMPORTED_AS = uuid.uuid4().hex
 
@@ -31,6 +32,7 @@ class Parcel:
     files: dict[Path, bytes | None]  # for a process that may not share our disk; None for a folder
     version: str
     sender: str
+    code: str | None  # a digest, if the strategy is imported there rather than copied from our memory
 
     def open(self) -> Job:
         if self.version != engine.__version__:
@@ -39,6 +41,10 @@ class Parcel:
         if self.sender != _this_process():  # a cluster's workers may be threads of the sender
             _Finder(self.sources, copies).install()
         job: Job = _Unpickler(self.job, copies).load()
+        if self.code not in (None, code_digest(job.subject.code)):
+            raise UserError(
+                "the strategy has changed since it was imported, or Python's version differs; restart Python"
+            )
         return job
 
 
@@ -50,14 +56,18 @@ def pack(job: Job, with_files: bool) -> Parcel:
     try:
         pickler.dump(job)
     except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
-        raise UserError(f"{subject.name} cannot be sent to another process ({error}); use one worker") from None
+        raise UnsendableError(f"{subject.name} cannot be sent to another process ({error}); use one worker") from None
     files: dict[Path, bytes | None] = {}
     if with_files:
         paths = [one for one in [*inputs, *(source.file for source in sources.values())] if isinstance(one, Path)]
         files = {path.absolute(): path.read_bytes() for path in paths if path.is_file()}
         if subject.learns and subject.base:  # a trainer finds the user's code from there
             files[subject.base] = None
-    return Parcel(pickler.output.getvalue(), sources, files, engine.__version__, _this_process())
+    imported = any(
+        one.__module__ in sources and "<locals>" not in getattr(one, "__qualname__", "") for one in subject.code
+    )
+    code = code_digest(subject.code) if imported else None
+    return Parcel(pickler.output.getvalue(), sources, files, engine.__version__, _this_process(), code)
 
 
 def _write_copies(files: dict[Path, bytes | None]) -> dict[Path, Path]:

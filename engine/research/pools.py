@@ -25,7 +25,7 @@ class LocalPool:
         self._started = started
 
     @cached_property
-    def parcel(self) -> "Parcel":
+    def _parcel(self) -> "Parcel":
         from engine.research.parcel import pack
 
         return pack(self._job, with_files=False)
@@ -33,7 +33,7 @@ class LocalPool:
     def recruit(self, busy: Sequence[Worker]) -> Worker | None:
         if len(busy) >= self._size:
             return None
-        parcel = self.parcel
+        parcel = self._parcel
         worker, self._started = self._started or LocalWorker(), None
         worker.parcel = parcel
         return worker

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from engine.analysis.result import Result
+from engine.analysis.verdict import IN_SAMPLE
 from engine.core.errors import UserError
 from engine.research.plan import Plan
 from engine.research.study import Running, Study, run_studies
@@ -68,11 +69,10 @@ def tune(plan: Plan, running: Running) -> SweepResult:
         raise UserError(f"no trial has a {plan.objective_name}, as when none trades; widen sweep.params{failure}")
     best, end = study.params(ranking[0]), study.window.end
     winner = plan.job.replay(Task(study.window, study.points[ranking[0]]), study.model)
-    test = None
+    verdict, test = judge(winner, study.stored.values(), plan.settings), None
     if end < len(plan.tape):
         test = simulate(plan.subject.build(best, study.model), plan.tape, plan.broker, end, name=plan.subject.name)
-    else:
-        winner.notes += [*plan.tape.notes, "These are the bars that chose the parameters, so the figures flatter."]
-    for result in (winner, test) if test and plan.subject.learns else ():
+    winner.notes += [*plan.tape.notes, f"{IN_SAMPLE}: these bars chose the parameters, so the figures flatter."]
+    for result in filter(None, (winner, test)) if plan.subject.learns else ():
         result.params = plan.subject.fixed | best
-    return SweepResult(study, best, winner, test, judge(winner, study.stored.values(), plan.settings))
+    return SweepResult(study, best, winner, test, verdict)

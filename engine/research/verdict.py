@@ -53,9 +53,11 @@ class Verdict:
                 f"Significant {level}: after {tried}, neither luck nor being in the market explains the winner "
                 f"({_p(self.p_value)})."
             )
-        if self.deflated_sharpe is not None and self.p_sharpe <= self.level < 1 - self.deflated_sharpe:
+        if self.deflated_sharpe is not None and self.significant != (self.deflated_sharpe >= 1 - self.level):
             text += (
-                " The deflated Sharpe ratio is harsher here, since it takes all differences between trials for luck."
+                " The deflated Sharpe ratio is harsher, since it takes every difference between trials for luck."
+                if self.significant
+                else " The deflated Sharpe ratio is kinder, since it asks less of similar trials and counts drift."
             )
         return text
 

@@ -26,6 +26,11 @@ BATCH_SECONDS = 0.1
 
 _START = "import sys; sys.path[:] = sys.argv[1:]; from engine.research.workers import serve; serve()"
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_serving = threading.Event()  # set in a worker, which must start none of its own
+
+
+class UnsendableError(UserError):
+    """The job can run only in the process that made it."""
 
 
 class WorkerDiedError(Exception):
@@ -49,6 +54,8 @@ def core_count() -> int:
 
 class LocalWorker:
     def __init__(self) -> None:
+        if _serving.is_set():
+            raise UserError("importing the strategy's file starts a sweep; put that under `if __name__ == '__main__':`")
         self.parcel: Parcel | None = None  # sent ahead of the next tasks
         self._process = subprocess.Popen(
             [sys.executable, "-c", _START, *map(str, sys.path)],
@@ -65,7 +72,7 @@ class LocalWorker:
             except WorkerDiedError:
                 raise WorkerMissingError from None
             if problem:
-                raise UserError(f"a worker process cannot load the sweep ({problem}); use one worker")
+                raise UnsendableError(f"a worker process cannot load the sweep ({problem}); use one worker")
         return cast("tuple[list[Outcome], float]", self._ask(tasks))
 
     def close(self) -> None:
@@ -95,6 +102,7 @@ def run_timed(job: Job, tasks: list[Task]) -> tuple[list[Outcome], float]:
 
 
 def serve() -> None:
+    _serving.set()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the caller decides
     # The pipes move aside, out of reach of a strategy's print and input.
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")

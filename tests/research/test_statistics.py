@@ -68,6 +68,7 @@ def test_it_finds_the_edge_among_trials_that_lose_as_surely():
     assert result.best == {"size": 0.0015, "bars": 1, "sign": -1}
     assert result.verdict.significant
     assert result.verdict.pbo < 0.05
+    assert result.test.verdict.finding == "edge" != result.winner.verdict.finding  # its own bars prove nothing
     assert result.test.total_return > result.test.holding.total_return
 
 

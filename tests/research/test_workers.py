@@ -1,5 +1,7 @@
+import importlib
 import os
 import signal
+import socket
 import subprocess
 import sys
 import textwrap
@@ -138,6 +140,21 @@ def test_an_unguarded_script_runs_once_and_its_own_class_reaches_the_workers(tmp
     assert (done.stdout, done.stderr) == ("True 3\n", "")
 
 
+def test_workers_refuse_a_module_that_changed_after_its_import(bars, tmp_path, monkeypatch):
+    source = (
+        "from engine import Strategy\nclass Mine(Strategy):\n  n: int = 1\n  def on_bar(self, bar): self.target(1)\n"
+    )
+    (tmp_path / "edited_later.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    strategy = importlib.import_module("edited_later").Mine
+    expected = run_sweep(bars, strategy, {"n": [1, 2]}, workers=2).trials
+    (tmp_path / "edited_later.py").write_text(source.replace("(1)", "(22)"))
+    with pytest.raises(UserError, match="has changed since it was imported"):
+        run_sweep(bars, strategy, {"n": [1, 2]}, workers=2)
+    monkeypatch.setattr(dispatch, "_WORTH_A_PROCESS", 0)
+    assert run_sweep(bars, strategy, {"n": [1, 2]}).trials.equals(expected)
+
+
 def test_python_starts_workers_only_when_they_are_worth_it(bars, monkeypatch):
     def processes(strategy):
         return set(run_sweep(bars, strategy, GRID, objective=lambda result: os.getpid()).trials["score"])
@@ -156,8 +173,6 @@ def test_python_starts_workers_only_when_they_are_worth_it(bars, monkeypatch):
 
 
 def test_a_scheduler_that_does_not_answer(bars, monkeypatch):
-    import socket
-
     monkeypatch.setattr("engine.research.cluster.CONNECT_SECONDS", 0.2)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
