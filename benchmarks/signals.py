@@ -23,7 +23,7 @@ def comparisons() -> Iterator[Comparison]:
     long = (sma_spread(bars["close"]) > 0).to_numpy()
     was_long = np.r_[False, long[:-1]]
     entries, exits = long & ~was_long, ~long & was_long
-    ready, columns = bars.assign(wanted=long.astype(float)), raptor_columns(bars)
+    ready, columns = bars.assign(wanted=long), raptor_columns(bars)
     # vectorbt fills on the signal's own bar, so its signals come one bar later. It is quickest on bare arrays.
     late_entries, late_exits = np.r_[False, entries[:-1]], np.r_[False, exits[:-1]]
 

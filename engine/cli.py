@@ -3,6 +3,7 @@
 import argparse
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Callable
 from typing import NoReturn
@@ -39,10 +40,15 @@ def run_command(main: Callable[[list[str]], int | None], arguments: list[str] | 
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     try:
-        sys.exit(main(sys.argv[1:] if arguments is None else arguments))
+        status = main(sys.argv[1:] if arguments is None else arguments)
+        sys.stdout.flush()
+        sys.exit(status)
     except UserError as error:
         print("error:", *str(error).splitlines(), file=sys.stderr)
         sys.exit(2)
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         sys.exit(130)

@@ -63,12 +63,16 @@ def simulate(
     if (
         isinstance(strategy, VectorStrategy)
         and _may_compile(trader)
-        and (compiled or (compiled is None and _pays(tape)))
+        and (_pays(tape) if compiled is None else compiled)
     ):
-        return result_of(trader, name, _run_compiled(strategy, trader))
-    trader.advance()
-    trader.stop()
-    return result_of(trader, name)
+        ledger = _run_compiled(strategy, trader)
+    else:
+        trader.advance()
+        trader.stop()
+        ledger = trader.ledger()
+    result = result_of(trader, name, ledger)
+    trader.release()
+    return result
 
 
 def result_of(trader: Trader, name: str | None = None, ledger: Ledger | None = None) -> Result:

@@ -54,7 +54,7 @@ def describe_run(result: Result) -> str:
     rules = summary["gap_fill"]
     rule = rules if isinstance(rules, str) else "by symbol"
     return (
-        f"{symbols}, {first} to {last}: {summary['bars']:,} bars{length}. "
+        f"{symbols}, {first} to {last}: {summary['bars']:,} {'bar' if summary['bars'] == 1 else 'bars'}{length}. "
         f"Holding made {summary['buy_and_hold_return']:+,.2%}. Gap fills: {rule}."
     )
 

@@ -14,6 +14,7 @@ LOT = np.dtype(
         *((name, "f8") for name in ("qty", "entry_price", "exit_price", "fees", "pnl")),
     ]
 )
+_NOISE = 1e-14
 
 
 def match_lots(tape: Tape, ledger: Ledger) -> NDArray[np.void]:
@@ -34,7 +35,7 @@ def _bracketed(tape: Tape, ledger: Ledger, slot: int, fills: NDArray[np.void]) -
     rows[1:-1] = fills
     rows[0] = (max(ledger.first_step - 1, 0), slot, 0, carried, price, 0.0, False, 0.0, carried)
     rows[-1] = (ledger.last_step, slot, 0, -left, closes[-1] if len(closes) else price, 0.0, False, 0.0, 0.0)
-    return rows[rows["qty"] != 0] if not (carried and left) else rows
+    return rows[0 if carried else 1 : None if left else -1]
 
 
 def _match(fills: NDArray[np.void]) -> NDArray[np.void]:
@@ -46,19 +47,23 @@ def _match(fills: NDArray[np.void]) -> NDArray[np.void]:
     closed = np.where(reverses, np.abs(before), size * reduces)
     opened = np.where(reverses, np.abs(after), size * ~reduces)
     entries, exits = np.flatnonzero(opened), np.flatnonzero(closed)
-    opened_to = np.cumsum(opened)
+    # Each stay in the market gets its own unit, a power of two, so that large ones do not drown later small ones.
+    begins = (before == 0) | reverses
+    scales = np.ldexp(1.0, -np.frexp(np.add.reduceat(opened, np.flatnonzero(begins)))[1])
+    scale = scales[np.cumsum(begins) - 1]
+    opened_to = np.cumsum(opened * scale)
     # Taken from the position, so that the two lines meet exactly whenever it is flat.
-    closed_to = np.where(reverses, np.concatenate([[0.0], opened_to[:-1]]), opened_to - np.abs(after))
+    closed_to = np.where(reverses, np.concatenate([[0.0], opened_to[:-1]]), opened_to - np.abs(after) * scale)
     opened_to, closed_to = opened_to[entries], np.maximum.accumulate(closed_to[exits])
 
     ends = np.sort(np.concatenate([opened_to, closed_to]), kind="stable")
     lengths = np.diff(ends, prepend=0.0)
-    noise = ends * 1e-14
-    real = lengths > noise
-    ends, lengths, noise = ends[real], lengths[real], noise[real]
+    real = lengths > ends * _NOISE
+    ends, lengths = ends[real], lengths[real]
     entry, exit_ = entries[opened_to.searchsorted(ends)], exits[closed_to.searchsorted(ends)]
     whole = np.minimum(opened[entry], closed[exit_])
-    units = np.where(np.abs(whole - lengths) <= 2 * noise, whole, lengths)
+    is_whole = np.abs(whole * scale[entry] - lengths) <= 2 * _NOISE * ends
+    units = np.where(is_whole, whole, lengths / scale[entry])
 
     lots = np.empty(len(units), LOT)
     lots["slot"] = fills["slot"][entry]

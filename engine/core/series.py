@@ -58,6 +58,7 @@ class BarSeries:
     @classmethod
     def of(cls, symbol: str, frame: pd.DataFrame) -> "BarSeries":
         """From a checked frame, without a copy of its prices."""
+        frame = frame.copy(deep=False)  # pandas now copies before the user's later edits can reach these arrays
         return cls(symbol, columns_of(frame), frame)
 
     def __len__(self) -> int:

@@ -95,9 +95,12 @@ class Trader:
         return self.broker.account.step
 
     def start(self) -> None:
+        timeframe = self.strategy.timeframe
         with self._blame("in on_start"):
             self.strategy.on_start()
             self.strategy._prepare()
+        if self.strategy.timeframe != timeframe:
+            raise UserError(f"{type(self.strategy).__name__}.timeframe must be set on the class, not in on_start")
         warmup = self.strategy.warmup
         if not hasattr(warmup, "__index__") or warmup < 0:
             raise UserError(f"{type(self.strategy).__name__}.warmup must be a count of bars, not {warmup!r}")
@@ -116,6 +119,12 @@ class Trader:
             if self.broker.notices:
                 self._deliver()
             self.strategy.on_stop()
+
+    def release(self) -> None:
+        """Let go of the strategy, so that a finished run's arrays are freed at once and not at the next collection."""
+        for indicator in self.indicators:
+            del indicator.function
+        del self.strategy
 
     def ledger(self) -> Ledger:
         return self.broker.ledger(self.first_step, self._opening_cash, self._opening_positions)

@@ -153,3 +153,9 @@ def test_an_undefined_figure_is_null(bars, calls):
     assert json.loads(json.dumps(summary, allow_nan=False)) == summary
     assert summary["win_rate"] is summary["profit_factor"] is None
     assert calls or summary["sharpe"] is None
+
+
+def test_small_trades_after_huge_ones_are_all_listed():
+    sizes = [1e15, 1e-9, 0.1, 3e-12]
+    calls = {bar: [("target", {"qty": qty})] for bar, qty in enumerate(qty for size in sizes for qty in (size, 0))}
+    assert list(play([FLAT] * 9, calls, cash=1e18).trades["qty"]) == sizes

@@ -238,7 +238,9 @@ def test_bars_that_arrive_in_batches_trade_like_one_tape(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS[:40])
-def test_the_yardstick_is_what_buy_and_hold_makes(seed):
+@pytest.mark.parametrize("compile_above", [0, 40_000])
+def test_the_yardstick_is_what_buy_and_hold_makes(seed, compile_above, monkeypatch):
+    monkeypatch.setattr("engine.analysis.holding._VISITS_WORTH_COMPILING", compile_above)
     bars, settings = scenario(seed)
     result = run(bars, load_strategy("buy_and_hold"), start=bars["S0"].index[seed % 9], **settings)
 

@@ -1,3 +1,4 @@
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -186,3 +187,30 @@ def test_the_rotation_holds_the_leaders():
     assert list(held.columns[held.iloc[4]]) == ["slow", "fast"]
     assert list(held.columns[held.iloc[-1]]) == ["fast", "late"]
     assert result.summary["rejected"] == 0
+
+
+def test_editing_the_frame_after_a_run_leaves_its_result_alone():
+    bars = random_bars(3, 200)
+    expected = run(bars.copy(), load_strategy("sma_cross")).summary
+    result = run(bars, load_strategy("sma_cross"))
+
+    bars.iloc[100:, :4] *= 2
+
+    assert result.summary == expected
+
+
+def test_a_finished_run_is_freed_without_the_collector():
+    strategy = load_strategy("sma_cross")
+    run(BARS, strategy)
+    alive = weakref.ref(strategy)
+    del strategy
+    assert alive() is None
+
+
+def test_a_timeframe_set_too_late_is_refused():
+    class Late(Strategy):
+        def on_start(self):
+            self.timeframe = "1w"
+
+    with pytest.raises(UserError, match="timeframe must be set on the class"):
+        run(BARS, Late())
