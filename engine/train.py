@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,20 +24,19 @@ def main(arguments: list[str]) -> None:
     from engine.project import open_project
 
     project = open_project(options.config, options.overrides)
-    out = options.out or _awaited_model(project, options.algo)
+    named = _named_models(project, options.algo)
+    out = options.out or next((path for path in named.values() if not path.exists()), None)  # never over a model
     checkpoints = _checkpoint_folder(out)
 
     from engine.analysis.files import new_run_folder
+    from engine.rl.checkpoint import remove_checkpoint
     from engine.rl.curves import write_curves
     from engine.rl.model_file import save_model
     from engine.rl.seeds import best_on_validation, results_text, train_seeds
-    from engine.rl.training import Task, backtest
+    from engine.rl.training import backtest, task_of
 
-    (validation, test), end = project.boundaries, len(project.tape)
-    settings, base = getattr(project.config.train, options.algo), options.config.parent
-    task = Task(
-        settings, project.tape, project.settings, range(validation), range(validation, test), base, options.device
-    )
+    task = task_of(project, options.algo, options.device)
+    test = range(task.validation.stop, len(project.tape))
     runs = train_seeds(task, range(options.seed, options.seed + options.seeds), checkpoints)
 
     model = best_on_validation(runs).model
@@ -46,16 +45,15 @@ def main(arguments: list[str]) -> None:
     table, picture = write_curves([point for run in runs for point in run.curve], model.card, out)
     for run in runs:
         if run.checkpoint:
-            run.checkpoint.unlink(missing_ok=True)
-    with contextlib.suppress(OSError):  # other runs' checkpoints stay
-        checkpoints.rmdir()
+            remove_checkpoint(run.checkpoint)
 
     # The choice is made and saved, so the test bars can no longer sway it.
-    for title, steps in (("Validation, on which the choice was made", task.validation), ("Test", range(test, end))):
+    for title, steps in (("Validation, on which the choice was made", task.validation), ("Test", test)):
         if steps:
             print(f"\n{title}\n{results_text([backtest(task, run.model, steps) for run in runs])}")
     print(f"\n{_choice(model.card)}\nModel: {out}\nLearning curves: {table} and {picture}")
-    if test == end:
+    print(_how_to_trade(options.config, options.algo, named, out))
+    if not test:
         print("There are no test bars to judge it by; add [split] with validation = 0.16 and test = 0.2.")
 
 
@@ -87,18 +85,27 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     return options
 
 
-def _awaited_model(project: Project, algo: str) -> Path | None:
-    """The file that the config's strategy for `algo` names, unless writing it would replace a model."""
+def _named_models(project: Project, algo: str) -> dict[str, Path]:
+    """The model file of each of the config's strategies that trade `algo`."""
     from engine.plugins import plugin_name
     from engine.rl.trading import STRATEGIES
 
-    for entry in project.config.strategies:
-        named = entry.params.get("model")
-        if plugin_name(entry.use) == STRATEGIES[algo] and isinstance(named, str):
-            path = project.path.parent / Path(named).expanduser()
-            if not path.exists():
-                return path
-    return None
+    return {
+        entry.label: project.path.parent / Path(entry.params["model"]).expanduser()
+        for entry in project.config.strategies
+        if plugin_name(entry.use) == STRATEGIES[algo] and isinstance(entry.params.get("model"), str)
+    }
+
+
+def _how_to_trade(config: Path, algo: str, named: dict[str, Path], out: Path) -> str:
+    from engine.rl.trading import STRATEGIES
+
+    if not named:
+        return f'To trade it, add [[strategies]] with use = "{STRATEGIES[algo]}" and params = {{ model = "FILE" }}.'
+    command = ["candlebus", "backtest", str(config)]
+    if out.resolve() not in [path.resolve() for path in named.values()]:
+        command += ["--set", f"strategies.{next(iter(named))}.params.model={out.resolve()}"]
+    return f"To trade it: {shlex.join(command)}"
 
 
 def _checkpoint_folder(out: Path | None) -> Path:

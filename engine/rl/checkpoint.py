@@ -1,5 +1,6 @@
 """Everything that training changes, saved so that a killed run carries on to the very same model."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -42,13 +43,21 @@ def load_checkpoint(path: Path, learner: Learner) -> tuple[list[Point], Model]:
     """Put a new learner where the saved one was. Returns its curve and the model it had kept."""
     content, arrays = read_arrays(path, "checkpoint")
     progress = msgspec.json.decode(content, type=_Progress)
+    learner.steps, learner.updates = progress.steps, progress.updates
     for name, one in _state(learner).items():
         one[...] = torch.tensor(arrays[name]) if isinstance(one, torch.Tensor) else arrays[name]  # type: ignore[assignment]
     torch.set_rng_state(torch.tensor(arrays["torch_random"]))
-    learner.steps, learner.updates = progress.steps, progress.updates
     learner.random.bit_generator.state = progress.random
     weights = {name.removeprefix("kept."): values for name, values in arrays.items() if name.startswith("kept.")}
     return progress.curve, Model(progress.kept, weights)
+
+
+def remove_checkpoint(path: Path) -> None:
+    """With whatever a kill left half-written, and the folder too unless other runs use it."""
+    for file in path.parent.glob(f"*{path.name}*"):
+        file.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):
+        path.parent.rmdir()
 
 
 def _state(learner: Learner) -> State:

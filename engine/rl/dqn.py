@@ -29,8 +29,8 @@ class Memory:
         self.choices = np.zeros(capacity, np.int64)
         self.next_held = np.zeros(capacity, np.uint8)
 
-    def state(self) -> State:
-        return {f"memory.{name}": one for name, one in vars(self).items() if isinstance(one, np.ndarray)}
+    def state(self, added: int) -> State:
+        return {f"memory.{name}": one[:added] for name, one in vars(self).items() if isinstance(one, np.ndarray)}
 
 
 class Dqn(Learner):
@@ -52,7 +52,8 @@ class Dqn(Learner):
         return max(self.settings.exploration_decay**self.updates, self.settings.exploration_min)
 
     def state(self) -> State:
-        return named_state(online=self.network, target=self.target) | self.optimiser.state() | self.memory.state()
+        networks = named_state(online=self.network, target=self.target)
+        return networks | self.optimiser.state() | self.memory.state(self.steps)
 
     def learn(self, until: int) -> Figures:
         settings, first = self.settings, self.steps

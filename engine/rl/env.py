@@ -76,20 +76,20 @@ class Env:
         self.over = 0  # how many episodes wait for `restart`
 
         self._step = _typed(step_markets, self._markets)
-        self._restart = _typed(restart_markets, *self._restart_arguments(np.zeros(1)))
+        self._restart = _typed(restart_markets, *self._restart_arguments(np.zeros(1, np.intp), np.zeros(1)))
         self.reset()
 
     def reset(self) -> None:
         """Start every episode afresh."""
-        self.episodes["truncated"] = True
         self.over = self.count
-        self.restart()
+        self.restart(np.ones(self.count, np.bool_))
 
-    def restart(self) -> None:
-        """Start afresh the episodes that are over."""
+    def restart(self, chosen: NDArray[np.bool_] | None = None) -> None:
+        """Start afresh the episodes that are over, or the `chosen` among them."""
         if self.over:
-            self._restart(*self._restart_arguments(self.random.random(self.over)))
-            self.over = 0
+            (numbers,) = (self.terminated | self.truncated if chosen is None else chosen).nonzero()
+            self._restart(*self._restart_arguments(numbers, self.random.random(len(numbers))))
+            self.over -= len(numbers)
 
     def step(self, choices: ArrayLike, thetas: ArrayLike = 0.0) -> Values:
         """Place each episode's order, a limit being at close × e^θ, and return the rewards."""
@@ -112,8 +112,8 @@ class Env:
             raise UserError(f"the reward {name} gave {shown}; it must give a finite number for each of {self.count}")
         return rewards
 
-    def _restart_arguments(self, draws: Values) -> tuple[Any, ...]:
-        return self._markets, self._new_account, self._new_holdings, self._spans, self._length, draws
+    def _restart_arguments(self, numbers: NDArray[np.intp], draws: Values) -> tuple[Any, ...]:
+        return self._markets, self._new_account, self._new_holdings, self._spans, self._length, numbers, draws
 
 
 def _typed(loop: Any, *arguments: Any) -> Any:

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from engine.core.errors import UserError
 from engine.core.settings import BrokerSettings
+from engine.core.tape import Tape
 from engine.rl.code import stays_inside
 from engine.rl.observation import ObservationSpec
 from engine.rl.settings import Algo, Size
@@ -29,6 +30,10 @@ Arrays = Mapping[str, NDArray[Any]]
 class Period(msgspec.Struct, frozen=True):
     first: datetime
     last: datetime
+
+    @classmethod
+    def of(cls, tape: Tape, steps: range) -> "Period":
+        return cls(tape.time_at(steps[0]), tape.time_at(steps[-1]))
 
 
 class Card(msgspec.Struct, frozen=True, kw_only=True):
@@ -135,4 +140,5 @@ def _checksum(text: bytes, arrays: Arrays) -> str:
 
 
 def _damaged(path: Path, kind: str, cause: object) -> UserError:
-    return UserError(f"{path} is damaged, or is not a {kind} file ({cause}); restore it, or train again")
+    remedy = "restore it, or train again" if kind == "model" else "delete it to start afresh"
+    return UserError(f"{path} is damaged, or is not a {kind} file ({cause}); {remedy}")

@@ -16,6 +16,8 @@ from engine.rl.model_file import Model
 from engine.rl.observation import Floats, ObservationSpec
 from engine.rl.policy import OUTPUTS, Predict, numpy_network
 
+_LARGE_BATCH = 256
+
 
 class Shape(NamedTuple):
     """What a user's network is built from. It maps (batch, inputs) to (batch, outputs)."""
@@ -37,9 +39,16 @@ class Mlp(nn.Module):
         self._layers = list(zip(self.weights, self.biases, strict=True))
 
     def forward(self, values: Tensor) -> Tensor:
+        """The hidden layers work in the precision of `values`; the outputs are always float32."""
         *hidden, (last_weight, last_bias) = self._layers
+        if mixed := values.dtype is torch.bfloat16:
+            hidden = [(weight.bfloat16(), bias.bfloat16()) for weight, bias in hidden]
         for weight, bias in hidden:
             values = torch.addmm(bias, values, weight).relu_()
+        if mixed:
+            values = values.float()
+        if len(values) >= _LARGE_BATCH:
+            last_weight = last_weight.T.contiguous().T  # BLAS is twice as fast on a narrow matrix stored by column
         return torch.addmm(last_bias, values, last_weight)
 
 
@@ -69,6 +78,13 @@ class Builder(NamedTuple):
         return network.train().to(self.device)
 
 
+def gains_from_bfloat16(network: nn.Module) -> bool:
+    """Only where the processor has instructions for it. Emulated, it is slower than float32."""
+    capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # older releases of torch cannot tell
+    on_cpu = next(network.parameters()).device.type == "cpu"
+    return isinstance(network, Mlp) and on_cpu and bool(capabilities.get("avx512_bf16"))
+
+
 def predictor(network: nn.Module) -> Predict:
     """The network's outputs for one observation or a batch, with whatever weights it has when called."""
     device = next(network.parameters()).device
@@ -76,11 +92,13 @@ def predictor(network: nn.Module) -> Predict:
         return numpy_network({name: values.numpy() for name, values in network.state_dict().items()})
 
     def predict(observations: Floats) -> Floats:
-        network.eval()
+        if training := network.training:
+            network.eval()
         with torch.no_grad():
             batch = torch.tensor(observations, device=device).reshape(-1, observations.shape[-1])
             outputs: Floats = network(batch).cpu().numpy()
-        network.train()
+        if training:
+            network.train()
         return outputs.reshape(*observations.shape[:-1], -1)
 
     return predict
@@ -102,11 +120,11 @@ def restored_network(model: Model, base: Path | None, owner: str, reference: str
         raise UserError(
             f"{owner} does not fit the network {card.network}: {cause} Restore it, or train again"
         ) from None
-    return predictor(network)
+    return predictor(network.eval())
 
 
 def choose_device(name: str) -> torch.device:
-    """ "auto" is the GPU if there is one."""
+    """The name "auto" stands for the GPU if there is one."""
     found = torch.accelerator.current_accelerator() if name != "cpu" and torch.accelerator.is_available() else None
     if name in ("auto", "cpu"):
         return found or torch.device("cpu")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,23 +13,37 @@ from engine.rl.model_file import Card, Period
 
 Times = NDArray[np.datetime64]
 
+# The broker's settings that change what each method's orders earn.
+_COSTS = {
+    "ppo": ("maker_fee", "taker_fee", "slippage", "epsilon", "gap_fill"),
+    "dqn": ("taker_fee", "slippage", "market_fill"),
+}
 
-def on_dates(card: Card, traded: Mapping[str, Times]) -> Iterator[str]:
+
+class Learned(NamedTuple):
+    """The bars that shaped a policy."""
+
+    symbols: tuple[str, ...]
+    trained_on: Period
+    selected_on: Period | None = None
+
+
+def on_dates(learned: Learned, traded: Mapping[str, Times]) -> Iterator[str]:
     """Goes by dates alone: one market has many names, and related markets share their luck."""
     times = np.concatenate(list(traded.values()))
-    symbols = ", ".join(card.symbols) if len(card.symbols) <= 4 else f"{len(card.symbols)} symbols"
-    for verb, period in (("trained", card.trained_on), ("selected", card.selected_on)):
+    symbols = ", ".join(learned.symbols) if len(learned.symbols) <= 4 else f"{len(learned.symbols)} symbols"
+    for verb, period in (("trained", learned.trained_on), ("selected", learned.selected_on)):
         if period and (count := _count_within(period, times)):
             yield (
                 f"Not out of sample: {count:,} of these {len(times):,} bars are in the period that the model was "
                 f"{verb} on ({symbols}, {period.first:%Y-%m-%d} to {period.last:%Y-%m-%d})."
             )
-    if len(times) and times.min() < _stamp(card.trained_on.first):
-        yield f"The model was trained on later bars than some of these, from {card.trained_on.first:%Y-%m-%d} on."
+    if len(times) and times.min() < _stamp(learned.trained_on.first):
+        yield f"The model was trained on later bars than some of these, from {learned.trained_on.first:%Y-%m-%d} on."
 
 
 def on_costs(card: Card, run: RunInfo) -> Iterator[str]:
-    for key in ("maker_fee", "taker_fee", "slippage", "epsilon", "market_fill"):
+    for key in _COSTS[card.algo]:
         then, now = _values(card.broker, key, card.symbols), _values(run.broker, key, run.symbols)
         if not now <= then:
             yield f"The model was trained with {key} {_listed(then)}; this run has {_listed(now)}."

@@ -14,7 +14,7 @@ from engine.core.lookahead import BarFunction, evaluate
 from engine.rl.settings import Width
 
 Floats = NDArray[np.float32]
-_MOST_SIGMAS = 10.0  # one wild bar must not push a network far from anything it was trained on
+MOST_SIGMAS = 10.0  # one wild bar must not push a network far from anything it was trained on
 
 
 class ObservationSpec(msgspec.Struct, frozen=True, kw_only=True):
@@ -60,7 +60,7 @@ class Observer:
                 f"gives {table.shape[1]}; restore the features, or train again"
             )
         if spec.mean:
-            table = ((table - spec.mean) / spec.deviation).clip(-_MOST_SIGMAS, _MOST_SIGMAS)
+            table = ((table - spec.mean) / spec.deviation).clip(-MOST_SIGMAS, MOST_SIGMAS)
         rows = np.array(table, np.float32, order="C")
         rows[~np.isfinite(rows)] = 0.0
         return rows

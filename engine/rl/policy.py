@@ -30,9 +30,9 @@ def numpy_network(weights: Arrays) -> Predict:
             values = values.dot(weight)
             values += bias
             values = maximum(values, zeros)
-        values = values.dot(last_weight)
-        values += last_bias
-        return values
+        outputs: Floats = values.dot(last_weight)
+        outputs += last_bias
+        return outputs
 
     return predict
 

@@ -16,7 +16,7 @@ from torch.nn.functional import logsigmoid, mse_loss, softplus
 from engine.rl.actions import BUY
 from engine.rl.env import Env
 from engine.rl.learner import Figures, Learner, State, named_state
-from engine.rl.networks import Adam, Builder, predictor
+from engine.rl.networks import Adam, Builder, gains_from_bfloat16, predictor
 from engine.rl.observation import Floats
 from engine.rl.policy import OUTPUTS
 from engine.rl.settings import PpoSettings
@@ -76,6 +76,7 @@ class Ppo(Learner):
         parameters = [*self.network.parameters(), *self.critic.parameters(), self.log_sigmas]
         self.optimiser = Adam(parameters, epsilon=1e-5, max_norm=_MAX_GRADIENT_NORM)
         self._act, self._value = predictor(self.network), predictor(self.critic)
+        self._mixed = settings.mixed_precision and gains_from_bfloat16(self.network)
         longest = min(settings.rollout_steps, math.ceil(settings.steps / env.count))
         self._observations = np.empty((longest, *env.observations.shape), np.float32)
 
@@ -138,6 +139,7 @@ class Ppo(Learner):
             odds, mean, log_sigma = self._allowed_side(outputs_, held_)
             chances = log_probability(odds, mean, log_sigma, acted_, thetas_)
             figures = {"reward": float(rewards.mean()), "entropy": entropy(odds, log_sigma).mean().item()}
+        seen = seen.bfloat16() if self._mixed else seen
         rollout = Rollout(seen, held_, acted_, thetas_, chances, self._rows(standard), self._rows(estimates + values))
         return rollout, figures
 
@@ -146,7 +148,7 @@ class Ppo(Learner):
         for _ in range(settings.epoch):
             order = self.tensor(self.random.permutation(len(rollout.held)))
             losses, log_ratios = [], []
-            for rows in order.split(settings.batch_size):
+            for rows in torch.split(order, settings.batch_size):
                 batch = Rollout(*(column.index_select(0, rows) for column in rollout))
                 odds, mean, log_sigma = self._allowed_side(self.network(batch.observations), batch.held)
                 log_ratio = log_probability(odds, mean, log_sigma, batch.acted, batch.thetas) - batch.log_probabilities

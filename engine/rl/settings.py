@@ -28,10 +28,10 @@ class TrainerSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, k
     hidden: Annotated[tuple[Width, ...], Meta(max_length=16)] = (64, 64)
     network: str | None = None
     reward: str = "log_equity"
-    lr: Rate = 1e-3
+    lr: Rate = 3e-4
     anneal_lr: bool = True
     batch_size: Count = 1024
-    discount_factor: Fraction = 0.9
+    discount_factor: Fraction = 0.97
     evaluations: Width = 20
     keep: Literal["best", "last"] = "best"
 
@@ -42,6 +42,7 @@ class PpoSettings(TrainerSettings, frozen=True, forbid_unknown_fields=True, kw_o
     clip: Rate = 0.2
     gae_factor: Fraction = 0.8
     entropy_bonus: Fraction = 0.0
+    mixed_precision: bool = True
     end_on_sale: bool = False
     buy_incentive: Fraction = 0.0
     sell_incentive: Fraction = 0.0
@@ -54,6 +55,7 @@ class DqnSettings(TrainerSettings, frozen=True, forbid_unknown_fields=True, kw_o
     features: Features = "returns"
     obs_length: Width = 10
     hidden: Annotated[tuple[Width, ...], Meta(max_length=16)] = (64, 32)
+    lr: Rate = 5e-4
     batch_size: Count = 256
 
     observe_position: bool = True

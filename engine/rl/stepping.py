@@ -56,7 +56,7 @@ class Markets(NamedTuple):
     end_on_sale: bool
 
 
-@overload(copy_into, jit_options=OPTIONS)
+@overload(copy_into, jit_options=OPTIONS)  # type: ignore[arg-type]
 def _copy_by_loop(target: Any, source: Any) -> Any:
     def copy(target: Any, source: Any) -> None:  # numba's slice assignment allocates
         for place in range(len(source)):
@@ -147,8 +147,10 @@ def _step_loop(markets: Any) -> int:
     return over
 
 
-def _restart_loop(markets: Any, new_account: Any, new_holdings: Any, spans: Any, length: int, draws: Any) -> None:
-    """Start each finished episode afresh, at the place that one of `draws`, from 0 to 1, picks.
+def _restart_loop(
+    markets: Any, new_account: Any, new_holdings: Any, spans: Any, length: int, numbers: Any, draws: Any
+) -> None:
+    """Start these episodes afresh, each at the place that its draw, from 0 to 1, picks.
 
     An episode may hang over either end of its symbol's bars and is cut short there, so all bars are drawn equally.
     """
@@ -156,13 +158,9 @@ def _restart_loop(markets: Any, new_account: Any, new_holdings: Any, spans: Any,
     places = 0
     for span in range(len(spans)):
         places += spans[span, 2] - spans[span, 1] + overhang
-    used = 0
-    for number in range(len(markets.episodes)):
+    for turn, number in enumerate(numbers):
         episode = markets.episodes[number]
-        if not (episode.terminated or episode.truncated):
-            continue
-        place, span = int(draws[used] * places), 0
-        used += 1
+        place, span = int(draws[turn] * places), 0
         while span + 1 < len(spans) and place >= spans[span, 2] - spans[span, 1] + overhang:
             place -= spans[span, 2] - spans[span, 1] + overhang
             span += 1

@@ -23,8 +23,10 @@ STRATEGIES = {"ppo": "ppo_limit", "dqn": "dqn_market"}
 class Agent(Strategy):
     """Each order is good for one bar. With several symbols, each is decided alone and gets an equal share of equity."""
 
-    def follow(self, observer: Observer, decide: Decide, by_unit: bool = False) -> "Agent":
-        self._observer, self._decide, self._by_unit = observer, decide, by_unit
+    def follow(
+        self, observer: Observer, decide: Decide, by_unit: bool = False, learned: notes.Learned | None = None
+    ) -> "Agent":
+        self._observer, self._decide, self._by_unit, self._learned = observer, decide, by_unit, learned
         self.warmup = max(self.warmup, observer.spec.warmup)
         return self
 
@@ -48,6 +50,14 @@ class Agent(Strategy):
             self.buy(1.0, limit=limit, good_for=1)
         else:
             self.buy(weight=self._weight, limit=limit, good_for=1)
+
+    def on_stop(self) -> None:
+        earlier = self.run_info.history_bars
+        traded = {symbol: history.time[earlier[symbol] :] for symbol, history in self.histories.items()}
+        for note in notes.on_dates(self._learned, traded) if self._learned else ():
+            self.add_note(note)
+        if all(len(history) <= self.warmup for history in self.histories.values()):
+            self.add_note(f"The policy made no decision: it needs more than {self.warmup} bars.")
 
 
 class TrainedPolicy(Agent):
@@ -83,17 +93,10 @@ class TrainedPolicy(Agent):
             ) from None
         observer = Observer(card.observation, load_features(card.observation.features, base), str(self.model))
         predict = load_network(self._model, base, str(self.model))
-        self.follow(observer, decider(self._model, predict), card.size == "unit")
+        learned = notes.Learned(card.symbols, card.trained_on, card.selected_on)
+        self.follow(observer, decider(self._model, predict), card.size == "unit", learned)
         super().on_start()
         if changed:
             self.add_note(f"The file of {', '.join(changed)} has changed since the model was trained.")
         for note in notes.on_costs(card, self.run_info):
             self.add_note(note)
-
-    def on_stop(self) -> None:
-        earlier = self.run_info.history_bars
-        traded = {symbol: history.time[earlier[symbol] :] for symbol, history in self.histories.items()}
-        for note in notes.on_dates(self._model.card, traded):
-            self.add_note(note)
-        if all(len(history) <= self.warmup for history in self.histories.values()):
-            self.add_note(f"The policy made no decision: it needs more than {self.warmup} bars.")

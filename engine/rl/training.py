@@ -12,10 +12,12 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from engine import __version__
 from engine.analysis.result import Result
 from engine.core.errors import UserError
 from engine.core.settings import BrokerSettings
 from engine.core.tape import Tape
+from engine.project import Project
 from engine.rl import code, rewards
 from engine.rl.bars import training_bars
 from engine.rl.checkpoint import Point, load_checkpoint, save_checkpoint
@@ -37,7 +39,7 @@ _MOST_BUFFER_BYTES = 8 * 2**30
 
 @dataclass(frozen=True)
 class Task:
-    """What to learn from. `training` and `validation` are steps of the tape; with no validation, the last model is kept."""
+    """`training` and `validation` are steps of the tape. With no validation steps, the last model is kept."""
 
     settings: PpoSettings | DqnSettings
     tape: Tape
@@ -57,6 +59,13 @@ class Trained:
     model: Model
     curve: list[Point]
     checkpoint: Path | None
+
+
+def task_of(project: Project, algo: str, device: str = "cpu") -> Task:
+    """As the project's config sets it."""
+    validation, test = project.boundaries
+    settings, base = getattr(project.config.train, algo), project.path.parent
+    return Task(settings, project.tape, project.settings, range(validation), range(validation, test), base, device)
 
 
 def train(
@@ -82,10 +91,10 @@ def train(
 def train_seed(
     task: Task, seed: int, checkpoints: Path | None = None, report: Callable[[Point, bool], None] | None = None
 ) -> Trained:
-    """Resumes if the folder `checkpoints` holds this very run. `report` hears each point, and if it was resumed from."""
+    """Resumes if the folder `checkpoints` holds this very run. `report` is given (point, was it resumed from)."""
     settings = task.settings
     with _repeatable(seed):
-        learner, card = start_learner(task, seed)
+        learner, card = make_learner(task, seed)
         path = checkpoints / f"{_fingerprint(task, card)}.checkpoint" if checkpoints else None
         curve: list[Point] = []
         kept = None
@@ -111,7 +120,7 @@ def train_seed(
     return Trained(kept, curve, path)
 
 
-def start_learner(task: Task, seed: int) -> tuple[Learner, Card]:
+def make_learner(task: Task, seed: int) -> tuple[Learner, Card]:
     settings, tape = task.settings, task.tape
     if task.validation and task.validation.start < task.training.stop:
         raise ValueError(f"the validation steps, {task.validation}, must follow the training steps, {task.training}")
@@ -153,8 +162,8 @@ def start_learner(task: Task, seed: int) -> tuple[Learner, Card]:
         code={code.portable(name, task.base): code.digest(name, task.base) for name in own},
         symbols=tuple(tape.symbols),
         bar_length=tape.bar_length,
-        trained_on=_period(tape, task.training),
-        selected_on=_period(tape, task.validation) if task.validation else None,
+        trained_on=Period.of(tape, task.training),
+        selected_on=Period.of(tape, task.validation) if task.validation else None,
         broker=broker,
         seed=seed,
         settings=msgspec.to_builtins(settings) | {"features": spec.features, "network": network, "reward": reward},
@@ -197,13 +206,9 @@ def _check_memory(task: Task, inputs: int) -> None:
         )
 
 
-def _period(tape: Tape, steps: range) -> Period:
-    return Period(tape.time_at(steps[0]), tape.time_at(steps[-1]))
-
-
 def _fingerprint(task: Task, card: Card) -> str:
     """Differs if anything that the run depends on does."""
-    digest = hashlib.sha256(msgspec.json.encode(card))
+    digest = hashlib.sha256(msgspec.json.encode([__version__, card]))
     if code.is_own(task.settings.reward):
         digest.update(code.digest(task.settings.reward, task.base).encode())
     for series in task.tape.until(max(task.training.stop, task.validation.stop)).series:

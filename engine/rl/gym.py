@@ -1,0 +1,166 @@
+"""The training env behind Gymnasium's `Env` and `VectorEnv`, for other libraries' trainers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
+
+import gymnasium
+import numpy as np
+import pandas as pd
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from numpy.typing import NDArray
+
+from engine.core.errors import UserError
+from engine.core.lookahead import BarFunction
+from engine.core.settings import broker_settings
+from engine.core.strategy import Strategy
+from engine.core.tape import Tape
+from engine.data.frames import as_frames
+from engine.rl import rewards
+from engine.rl.actions import BUY, NOTHING, SELL
+from engine.rl.bars import training_bars
+from engine.rl.code import load_callable
+from engine.rl.env import Env
+from engine.rl.model_file import Period
+from engine.rl.notes import Learned
+from engine.rl.observation import MOST_SIGMAS, Floats
+from engine.rl.trading import Agent
+
+Bars = pd.DataFrame | Mapping[str, pd.DataFrame]
+Info = dict[str, Any]
+
+_WIDEST_OFFSET = 4.0  # in volatilities, for an action of 1
+_CHOICES = {NOTHING, BUY, SELL}
+_INFO_KEYS = ("equity", "position", "qty", "price", "fee")
+
+
+class _Market:
+    """What the two classes share."""
+
+    def __init__(
+        self,
+        bars: Bars,
+        count: int,
+        /,
+        *,
+        orders: Literal["market", "limit"] = "market",
+        features: str | BarFunction | Sequence[str | BarFunction] = "candles",
+        obs_length: int = 30,
+        reward: str | rewards.Reward = "log_equity",
+        max_episode_steps: int = 256,
+        **broker: Any,
+    ) -> None:
+        if orders not in ("market", "limit"):
+            raise UserError(f"orders must be 'market' or 'limit', not {orders!r}")
+        limits = (("num_envs", count, 1), ("obs_length", obs_length, 1), ("max_episode_steps", max_episode_steps, 0))
+        for name, value, least in limits:
+            if not isinstance(value, int | np.integer) or value < least:
+                raise UserError(f"{name} must be a whole number, {least} or more, not {value!r}")
+        tape = Tape.of(as_frames(bars))
+        steps = range(len(tape))
+        listed = (features,) if isinstance(features, str) or callable(features) else tuple(features)
+        prepared = training_bars(tape, steps, listed, int(obs_length))
+        self.observer, self.by_limit = prepared.observer, orders == "limit"
+        self.learned = Learned(tuple(tape.symbols), Period.of(tape, steps))
+        self.env = Env(
+            prepared,
+            tape.settle(broker_settings(broker)),
+            count,
+            np.random.default_rng(),
+            by_limit=self.by_limit,
+            max_episode_steps=int(max_episode_steps),
+            reward=reward if callable(reward) else load_callable(reward, None, rewards.BUILT_IN, "reward"),
+        )
+        self.observation_space = spaces.Box(-MOST_SIGMAS, MOST_SIGMAS, (self.env.spec.size,), np.float32)
+        self.action_space = spaces.Box(-1, 1, (2,), np.float32) if self.by_limit else spaces.Discrete(3)
+
+    def reset(self, random: np.random.Generator) -> None:
+        self.env.random = random
+        self.env.reset()
+
+    def decode(self, actions: Any, count: int) -> tuple[NDArray[Any], NDArray[np.float64] | float]:
+        """Choices and θs, from actions of the action space."""
+        values = np.asarray(actions)
+        if not self.by_limit:
+            if values.size != count or not _CHOICES.issuperset(values.ravel().tolist()):
+                raise ValueError(f"each of {count} actions must be 0 (nothing), 1 (buy) or 2 (sell): {actions!r:.80}")
+            return values.reshape(count), 0.0
+        if values.size != 2 * count or not np.isfinite(values).all():
+            raise ValueError(f"each of {count} actions must be two finite numbers, side and offset: {actions!r:.80}")
+        side, offset = values.reshape(count, 2).T.astype(np.float64)
+        thetas = offset.clip(-1, 1) * (_WIDEST_OFFSET * self.env.spec.volatility)
+        return BUY * (side > 1 / 3) + SELL * (side < -1 / 3), thetas
+
+    def strategy(self, act: Callable[[Floats], Any]) -> Strategy:
+        def decide(observation: Floats, position: float) -> tuple[int, float | None]:
+            choices, thetas = self.decode(act(observation.copy()), 1)
+            return int(choices[0]), None if isinstance(thetas, float) else float(thetas[0])
+
+        return Agent().follow(self.observer, decide, learned=self.learned)
+
+
+class TradingEnv(gymnasium.Env[Floats, Any]):
+    """One episode at a time, from a random place in `bars`. `docs/training.md` lists the options."""
+
+    def __init__(self, bars: Bars, **options: Any) -> None:
+        self._market = market = _Market(bars, 1, **options)
+        self.observation_space, self.action_space = market.observation_space, market.action_space
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Floats, Info]:
+        super().reset(seed=seed)
+        self._market.reset(self.np_random)
+        return self._market.env.observations[0].copy(), self._info()
+
+    def step(self, action: Any) -> tuple[Floats, float, bool, bool, Info]:
+        env = self._market.env
+        if env.over:
+            raise gymnasium.error.ResetNeeded("the episode is over; call reset()")
+        reward = env.step(*self._market.decode(action, 1)).item()
+        return env.observations[0].copy(), reward, env.terminated.item(), env.truncated.item(), self._info()
+
+    def strategy(self, act: Callable[[Floats], Any]) -> Strategy:
+        """A strategy for `run` that observes as this env does, with its scaling, and takes the actions of `act`."""
+        return self._market.strategy(act)
+
+    def _info(self) -> Info:
+        latest = self._market.env.latest
+        return {key: getattr(latest, key).item() for key in _INFO_KEYS}
+
+
+class TradingVectorEnv(VectorEnv[Floats, Any, NDArray[Any]]):
+    """`num_envs` episodes in one compiled call. One that has ended starts afresh on the next step."""
+
+    def __init__(self, bars: Bars, num_envs: int = 128, **options: Any) -> None:
+        self._market = market = _Market(bars, num_envs, **options)
+        self.num_envs = num_envs
+        self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
+        self.single_observation_space, self.single_action_space = market.observation_space, market.action_space
+        self.observation_space = batch_space(market.observation_space, num_envs)
+        self.action_space = batch_space(market.action_space, num_envs)
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Floats, Info]:
+        super().reset(seed=seed)
+        self._market.reset(self.np_random)
+        return self._market.env.observations.copy(), self._info()
+
+    def step(self, actions: Any) -> tuple[Floats, NDArray[Any], NDArray[Any], NDArray[Any], Info]:
+        env = self._market.env
+        ended = env.terminated | env.truncated if env.over else None
+        rewards = env.step(*self._market.decode(actions, self.num_envs)).copy()
+        if ended is not None:
+            rewards[ended] = 0.0
+            env.restart(ended)
+        return env.observations.copy(), rewards, env.terminated.copy(), env.truncated.copy(), self._info()
+
+    def strategy(self, act: Callable[[Floats], Any]) -> Strategy:
+        """As `TradingEnv.strategy`: `act` is given one observation at a time."""
+        return self._market.strategy(act)
+
+    def _info(self) -> Info:
+        latest = self._market.env.latest
+        everywhere = np.ones(self.num_envs, np.bool_)  # Gymnasium's mark of the episodes that have a key
+        return {key: getattr(latest, key).copy() for key in _INFO_KEYS} | {f"_{key}": everywhere for key in _INFO_KEYS}
+
+
+gymnasium.register("candlebus/Trading-v0", f"{__name__}:TradingEnv", vector_entry_point=f"{__name__}:TradingVectorEnv")

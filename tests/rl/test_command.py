@@ -1,0 +1,94 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from engine import backtest, train
+from engine.rl.model_file import load_model
+from tests.rl.helpers import CONFIGS, status_of
+
+SMALL = ["--set", "train.dqn.steps=3000", "--set", "train.dqn.evaluations=3"]
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    shutil.copytree(CONFIGS, tmp_path / "configs", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def files_of(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_training_replaces_no_model_and_writes_its_curves(project, capsys):
+    before = files_of(project / "configs")
+    assert status_of(train.main, "configs/sp500.toml", "--algo", "dqn", *SMALL) == 0
+    assert files_of(project / "configs") == before
+    model, curves, picture = (
+        project / f"runs/sp500-1/sp500_dqn.{kind}" for kind in ("safetensors", "curves.csv", "curves.png")
+    )
+    assert set(files_of(project / "runs")) == {model, curves, picture}
+    assert list(pd.read_csv(curves)) == ["seed", "steps", "reward", "validation_return", "entropy", "kl", "loss"]
+    assert picture.read_bytes().startswith(b"\x89PNG")
+    card = load_model(model).card
+    assert f"{card.trained_on.last:%F} {card.selected_on.last:%F}" == "2016-05-25 2017-12-28"
+    printed = capsys.readouterr()
+    assert "3,000 steps" in printed.err
+    assert f"strategies.dqn_market.params.model={model}" in printed.out
+
+
+def test_the_worked_example_trains_and_trades(project, capsys):
+    assert status_of(train.main, "configs/own_policy.toml", "--algo", "ppo", "--set", "train.ppo.steps=4000") == 0
+    trained = capsys.readouterr().out
+    assert status_of(backtest.main, "configs/own_policy.toml", "--out", "out", "--no-report") == 0
+    figures = json.loads((project / "out/summary.json").read_text())["ppo_limit"]
+    assert f"{figures['total_return']:+.2%}" in trained.partition("Test")[2]
+
+
+def test_several_seeds_resume_after_a_kill_and_the_best_on_validation_is_saved(project):
+    arguments = ["configs/sp500.toml", "--algo", "dqn", "--set", "train.dqn.steps=12_000"]
+    command = [sys.executable, "-m", "engine.train", *arguments, "--seeds", "2", "--out", "m.safetensors"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert "of 12,000 steps" in process.stderr.readline()
+        process.kill()
+        process.stderr.read()  # ends only when the workers have gone too
+    assert not (project / "m.safetensors").exists()
+
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "resumed" in done.stderr
+    assert done.stdout.count("Median of 2 seeds") == 2
+    assert not (project / ".checkpoints").exists()
+    curves, card = pd.read_csv("m.curves.csv"), load_model(project / "m.safetensors").card
+    assert card.validation_return == pytest.approx(curves["validation_return"].max())
+    assert status_of(train.main, *arguments, "--seed", card.seed, "--out", "alone.safetensors") == 0
+    assert (project / "alone.safetensors").read_bytes() == (project / "m.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--set", "train.dqn.step=5"], "did you mean 'steps'"),
+        (["--set", "train.dqn.lr=fast"], "train.dqn.lr"),
+        (["--set", "train.dqn.steps=0"], "train.dqn.steps"),
+        (["--set", "train.dqn.memory=5"], "memory 5"),
+        (["--set", "train.dqn.obs_length=4000"], "too few"),
+        (["--set", "train.dqn.reward=profit"], "no reward called 'profit'"),
+        (["--set", "train.dqn.features=none.py:f"], "no such file"),
+        (["--set", "train.dqn.memory=100_000_000", "--set", "train.dqn.steps=100_000_000"], "GB of observations"),
+        (["--device", "abacus"], "no device 'abacus'"),
+        (["--seeds", "0"], "--seeds"),
+        (["--out", "configs"], "not a model file"),
+        (["--out", "configs/sp500.toml"], "not a model file"),
+        (["--out", "configs/sp500.toml/model.safetensors"], "which is a file"),
+    ],
+)
+def test_a_mistake_is_one_line_and_writes_nothing(arguments, message, project, capsys):
+    before = files_of(project)
+    assert status_of(train.main, "configs/sp500.toml", "--algo", "dqn", *arguments) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert files_of(project) == before

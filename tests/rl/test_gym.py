@@ -1,0 +1,76 @@
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+from gymnasium.wrappers.vector import RecordEpisodeStatistics
+from stable_baselines3 import PPO
+
+from engine import UserError, run
+from engine.rl.gym import TradingEnv, TradingVectorEnv
+from engine.rl.markets import revert
+
+pytestmark = pytest.mark.parametrize("orders", ["market", "limit"])
+
+
+@pytest.mark.filterwarnings("error")
+def test_check_env_passes_without_a_warning(orders, bars):
+    check_env(gymnasium.make("candlebus/Trading-v0", bars=bars, orders=orders).unwrapped)
+
+
+def test_the_vector_env_is_the_single_env_under_gymnasium_s_own_vectoriser(orders, bars):
+    options = {"orders": orders, "obs_length": 2, "max_episode_steps": 7}
+    ours = TradingVectorEnv(bars, 1, **options)
+    theirs = gymnasium.vector.SyncVectorEnv([lambda: TradingEnv(bars, **options)])
+    assert (ours.action_space, ours.observation_space) == (theirs.action_space, theirs.observation_space)
+    np.testing.assert_equal(ours.reset(seed=4), theirs.reset(seed=4))
+    ours.action_space.seed(0)
+    for _ in range(40):
+        actions = ours.action_space.sample()
+        np.testing.assert_equal(ours.step(actions), theirs.step(actions))
+
+
+def test_each_episode_s_rewards_sum_to_its_log_return(orders, bars):
+    options = {"bars": bars.iloc[:60], "orders": orders, "obs_length": 2, "max_episode_steps": 20}
+    envs = RecordEpisodeStatistics(gymnasium.make_vec("candlebus/Trading-v0", 16, **options))
+    assert isinstance(envs.unwrapped, TradingVectorEnv)
+    envs.reset(seed=0)
+    envs.action_space.seed(0)
+    episodes = 0
+    for _ in range(100):
+        observations, _, _, ended, info = envs.step(envs.action_space.sample())
+        assert observations in envs.observation_space
+        if ended.any():
+            episodes += ended.sum()
+            assert info["episode"]["r"][ended] == pytest.approx(np.log(info["equity"][ended] / 100_000), abs=1e-12)
+    assert episodes > 64
+
+
+def test_a_stable_baselines_agent_trades_in_a_backtest_as_in_the_env(orders):
+    bars = revert(400)
+    env = TradingEnv(bars, orders=orders, obs_length=2, max_episode_steps=0, taker_fee=0.0)
+    agent = PPO("MlpPolicy", env, n_steps=256, n_epochs=2, seed=0, device="cpu").learn(512)
+
+    def act(observation):
+        return agent.predict(observation)[0]
+
+    agent.set_random_seed(1)
+    (observation, info), over = env.reset(), False
+    while not over:
+        observation, _, _, over, info = env.step(act(observation))
+    agent.set_random_seed(1)
+    result = run(bars, env.strategy(act), taker_fee=0.0)
+    assert len(result.fills) > 10
+    assert result.final_equity == info["equity"]
+    assert "Not out of sample" in result.notes[0]
+
+
+def test_mistakes_are_named(orders, bars):
+    with pytest.raises(UserError, match="taker_fee"):
+        TradingEnv(bars, orders=orders, takerfee=0.1)
+    env = TradingEnv(bars, orders=orders, max_episode_steps=1)
+    env.reset(seed=0)
+    with pytest.raises(ValueError, match="actions must be"):
+        env.step(3 if orders == "market" else [1.0, np.nan])
+    env.step(env.action_space.sample())
+    with pytest.raises(gymnasium.error.ResetNeeded):
+        env.step(env.action_space.sample())

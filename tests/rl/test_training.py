@@ -1,0 +1,121 @@
+import msgspec
+import numpy as np
+import pytest
+import torch
+
+from engine import UserError
+from engine.rl.model_file import load_model
+from engine.rl.networks import Mlp, predictor
+from engine.rl.training import backtest, train, train_seed
+from tests.rl.helpers import QUICK, make_task, same_weights
+
+DROPOUT = """
+from torch import nn
+
+def network(shape):
+    return nn.Sequential(nn.Linear(shape.inputs, 8), nn.BatchNorm1d(8), nn.Dropout(0.3), nn.Linear(8, shape.outputs))
+"""
+
+
+class KilledError(Exception):
+    pass
+
+
+def kill_at_second_point():
+    points = []
+
+    def report(point, resumed):
+        points.append(point)
+        if len(points) == 2:
+            raise KilledError
+
+    return report
+
+
+@pytest.mark.parametrize("algo", QUICK)
+def test_a_seed_fixes_the_file_and_test_bars_cannot_touch_it(algo, bars, tmp_path):
+    other_future = bars.copy()
+    other_future.iloc[800:] *= 3
+    files = []
+    for seed, data in ((1, bars), (1, other_future), (2, bars)):
+        task, out = make_task(QUICK[algo], data), tmp_path / f"{len(files)}.safetensors"
+        train(algo, task.settings, task.tape, task.broker, task.training, task.validation, seed, out)
+        files.append(out)
+    assert files[0].read_bytes() == files[1].read_bytes()
+    assert not same_weights(load_model(files[0]), load_model(files[2]))
+
+
+@pytest.mark.parametrize("algo", QUICK)
+def test_validation_bars_choose_but_do_not_teach(algo, bars):
+    other = bars.copy()
+    other.iloc[600:] *= np.linspace(1, 2, 400)[:, None]
+    settings = msgspec.structs.replace(QUICK[algo], keep="last")
+    assert same_weights(*(train_seed(make_task(settings, data), 0).model for data in (bars, other)))
+
+
+def test_the_checkpoint_that_was_best_on_validation_is_kept(bars):
+    task = make_task(msgspec.structs.replace(QUICK["dqn"], evaluations=16), bars)
+    trained = train_seed(task, 0)
+    scores = [point.validation_return for point in trained.curve]
+    assert scores[-1] < max(scores) == trained.model.card.validation_return
+    assert backtest(task, trained.model, task.validation).total_return == max(scores)
+
+
+@pytest.mark.parametrize("network", [None, "net.py:network"])
+@pytest.mark.parametrize("algo", QUICK)
+def test_a_resumed_run_ends_with_the_same_model(algo, network, bars, tmp_path):
+    (tmp_path / "net.py").write_text(DROPOUT)
+    task = make_task(msgspec.structs.replace(QUICK[algo], network=network, keep="last"), bars, tmp_path)
+    with pytest.raises(KilledError):
+        train_seed(task, 3, tmp_path, kill_at_second_point())
+    reports = []
+    resumed = train_seed(task, 3, tmp_path, lambda point, resumed: reports.append(resumed))
+    whole = train_seed(task, 3)
+    assert reports == [True, False, False]
+    assert resumed.curve == whole.curve
+    assert same_weights(resumed.model, whole.model)
+
+
+@pytest.mark.parametrize("change", ["bars", "fee", "settings"])
+def test_another_run_s_checkpoint_is_not_resumed(change, bars, tmp_path):
+    settings = QUICK["dqn"]
+    with pytest.raises(KilledError):
+        train_seed(make_task(settings, bars), 0, tmp_path, kill_at_second_point())
+    task = {
+        "bars": make_task(settings, bars.assign(open=bars["close"])),
+        "fee": make_task(settings, bars, taker_fee=0.01),
+        "settings": make_task(msgspec.structs.replace(settings, lr=0.01), bars),
+    }[change]
+    reports = []
+    train_seed(task, 0, tmp_path, lambda point, resumed: reports.append(resumed))
+    assert not any(reports)
+
+
+def test_the_forward_pass_that_trades_is_the_one_that_trained():
+    network, observations = Mlp([7, 16, 8, 3], last_gain=1.0), torch.randn(300, 7)
+    for bias in network.biases:
+        torch.nn.init.normal_(bias)
+    expected = network(observations).detach().numpy()
+    assert predictor(network)(observations.numpy()) == pytest.approx(expected, abs=1e-5)
+    assert predictor(network)(observations[0].numpy()) == pytest.approx(expected[0], abs=1e-5)
+    assert network(observations.bfloat16()).detach().numpy() == pytest.approx(expected, abs=0.1)
+
+
+@pytest.mark.parametrize("algo", QUICK)
+def test_a_budget_of_one_step_still_gives_a_model(algo, bars):
+    model = train_seed(make_task(type(QUICK[algo])(steps=1, n_market=1), bars), 0).model
+    assert model.card.steps == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("network = lambda shape: 3", "must give a torch.nn.Module"),
+        ("import torch\nnetwork = lambda shape: torch.nn.Linear(shape.inputs, 9)", "shape.outputs"),
+        ("network = 3", "must be a function or a class"),
+    ],
+)
+def test_an_unusable_network_is_refused(source, message, bars, tmp_path):
+    (tmp_path / "net.py").write_text(source)
+    with pytest.raises(UserError, match=message):
+        train_seed(make_task(msgspec.structs.replace(QUICK["ppo"], network="net.py:network"), bars, tmp_path), 0)
