@@ -20,6 +20,7 @@ from engine.research.dispatch import Venue
 from engine.research.forward import WalkForwardResult, fold_windows, walk
 from engine.research.plan import Constraint, Plan
 from engine.research.settings import SweepSettings, WalkForwardSettings
+from engine.research.space import as_builtin
 from engine.research.study import Running
 from engine.research.subjects import StrategySubject, Subject, Window
 from engine.research.trial import Objective
@@ -80,7 +81,8 @@ def walk_forward(
 ) -> WalkForwardResult:
     """Tune on `fit` bars, skip `gap`, trade the next `test`, and move on. `options` are those of `run_sweep`."""
     subject, tape = _subject(strategy), Tape.of(as_frames(bars))
-    folds = convert({"fit": fit, "test": test, "gap": gap, "anchored": anchored, "carry": carry}, WalkForwardSettings)
+    given = {"fit": fit, "test": test, "gap": gap, "anchored": anchored, "carry": carry}
+    folds = convert({key: as_builtin(value) for key, value in given.items()}, WalkForwardSettings)
     windows = fold_windows(folds, len(tape), subject.learns and bool(params))
     return walk(_plan(subject, tape, windows, params or {}, objective, constraints, options), folds, _running(options))
 
@@ -119,7 +121,7 @@ def _plan(
         if key not in known:
             hint = did_you_mean(key, [*known, "constraints", "objective"])
             raise UserError(f"unknown keyword {key!r}; {'it belongs in params' if key in subject.hints() else hint}")
-    search = {key: value for key, value in options.items() if key in _SEARCH_KEYS}
+    search = {key: as_builtin(value) for key, value in options.items() if key in _SEARCH_KEYS}
     settings = convert(search | {"params": params}, SweepSettings, "sweep")
     broker = broker_settings({key: value for key, value in options.items() if key in BrokerSettings.__struct_fields__})
     listed = [constraints] if isinstance(constraints, str) or callable(constraints) else constraints

@@ -1,5 +1,6 @@
 """The workers of a Dask cluster. Each batch is pinned to one, so that we, not Dask, decide what follows its death."""
 
+import logging
 import time
 import uuid
 from collections.abc import Sequence
@@ -84,7 +85,12 @@ class ClusterPool:
             if self._client.status == "running":
                 self._client.unregister_worker_plugin(self._name)
         if self._own_client:
-            self._client.close()
+            log = logging.getLogger("distributed.client")  # which prints a traceback if it was trying to reconnect
+            was_disabled, log.disabled = log.disabled, True
+            try:
+                self._client.close()
+            finally:
+                log.disabled = was_disabled
 
 
 @dataclass

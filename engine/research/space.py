@@ -17,6 +17,8 @@ from engine.research.settings import MAX_TRIALS
 # A place on each axis: an index into its values, or a share of the way along a span.
 Point = tuple[float, ...]
 
+_LARGEST_WHOLE = 10**15
+
 
 class Range(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     low: int | float
@@ -67,13 +69,13 @@ def make_axis(name: str, given: Any, hint: Any) -> Axis:
     """From a list of values, a range's table or a single value. `hint` is the parameter's type."""
     where = f"sweep.params.{name}"
     if isinstance(given, Mapping):
-        bounds = {key: _plain(value) for key, value in given.items()}
+        bounds = {key: as_builtin(value) for key, value in given.items()}
         return _range_axis(name, convert(bounds, Range, where), hint)
     if isinstance(given, str) or not isinstance(given, Iterable):
         given = [given]
     if isinstance(given, set | frozenset):
         given = sorted(given, key=repr)
-    values = given if isinstance(given, range) else [_plain(value) for value in given]
+    values = given if isinstance(given, range) else [as_builtin(value) for value in given]
     if not values:
         raise UserError(f"{where} has no values; give a list such as [5, 10, 20]")
     return Axis(name, values)
@@ -87,6 +89,8 @@ def _range_axis(name: str, span: Range, hint: Any) -> Axis:
         raise UserError(f"sweep.params.{name}: {name} is a whole number, so low, high and step must be too")
     if span.count:
         return Axis(name, list(dict.fromkeys(span.at(at / (span.count - 1), whole) for at in range(span.count))))
+    if whole and max(-span.low, span.high) > _LARGEST_WHOLE:
+        raise UserError(f"sweep.params.{name}: a range of whole numbers must stay within {_LARGEST_WHOLE:.0e}")
     if whole and not span.log:
         return Axis(name, range(int(span.low), int(span.high) + 1, int(span.step or 1)))
     if span.step is None:
@@ -106,5 +110,5 @@ def _number_kinds(hint: Any) -> set[type]:
     return {kind for option in options for kind in _number_kinds(option)}
 
 
-def _plain(value: Any) -> Any:
+def as_builtin(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value

@@ -15,6 +15,7 @@ from engine.analysis import metrics
 from engine.analysis.overfitting import block_sums
 from engine.analysis.result import Result
 from engine.core.errors import UserError
+from engine.core.kernel.state import NEVER
 from engine.core.series import BarSeries
 from engine.core.settings import BrokerSettings
 from engine.core.tape import Tape
@@ -90,7 +91,8 @@ class Job:
             score = self.objective(result)
         else:
             score = getattr(outcome, self.objective) if self.objective in FIGURES else result.summary[self.objective]
-        outcome.score = metrics.defined(score)
+        # Its returns stop there, and their mean may well be positive.
+        outcome.score = None if ledger.wiped_out_step != NEVER else metrics.defined(score)
         return outcome
 
     def _tape_until(self, end: int) -> Tape:

@@ -66,7 +66,9 @@ def tune(plan: Plan, running: Running) -> SweepResult:
     study.check_ran()
     if not (ranking := study.ranking()):
         failure = next((f"; some failed, the first with: {error}" for error in study.errors().values()), "")
-        raise UserError(f"no trial has a {plan.objective_name}, as when none trades; widen sweep.params{failure}")
+        raise UserError(
+            f"no trial has a {plan.objective_name}, as when none trades or survives; widen sweep.params{failure}"
+        )
     best, end = study.params(ranking[0]), study.window.end
     winner = plan.job.replay(Task(study.window, study.points[ranking[0]]), study.model)
     verdict, test = judge(winner, study.stored.values(), plan.settings), None

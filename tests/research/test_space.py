@@ -80,6 +80,7 @@ def test_whole_bounds_do_not_make_a_float_parameter_whole():
         ({"fast": {"low": 1, "high": 5, "step": 0.5}}, {}, "whole number"),
         ({"fast": {"low": 1, "high": 5, "log": True}}, {}, "needs its step or count"),
         ({"fast": range(10**12), "slow": range(10**12)}, {}, "at most 200,000"),
+        ({"fast": {"low": 1, "high": 1e30}}, {}, "must stay within"),
         (GRID, {"constraints": "fast > 99"}, "no combination"),
         (GRID, {"constraints": "fast > 99", "method": "random"}, "no combination"),
         (GRID, {"objective": "sortnio"}, "did you mean 'sortino'"),
@@ -103,7 +104,7 @@ def test_random_search_is_seeded_never_repeats_and_grows_at_its_end(bars):
 
     everything = tried(trials=99)
     assert sorted(everything) == [(fast, slow) for fast in range(2, 8) for slow in range(5, 9) if fast < slow]
-    assert tried(trials=5) == everything[:5] != tried(trials=5, seed=1)
+    assert tried(trials=np.int64(5)) == everything[:5] != tried(trials=5, seed=1)
 
 
 def test_optuna_closes_in_keeps_constraints_and_resumes(bars, tmp_path):

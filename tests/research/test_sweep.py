@@ -3,6 +3,7 @@ import sys
 import tracemalloc
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -79,6 +80,20 @@ def test_failing_trials_are_recorded_and_counted(bars):
     assert (errors != "").sum() == 3
     assert result.verdict.trials == 9
     assert "3 trials failed" in repr(result)
+
+
+def test_a_wiped_out_trial_cannot_win(bars):
+    class Geared(Strategy):
+        weight: float = 1
+
+        def on_bar(self, bar):
+            self.target(weight=self.weight)
+
+    boom = bars.copy()
+    boom.iloc[:, :4] *= np.exp(0.005 * np.arange(400) - 0.15 * (np.arange(400) >= 300))[:, None]
+    result = run_sweep(boom, Geared, {"weight": [9, -0.1]}, leverage=10, allow_short=True, workers=1)
+    assert result.trials["sharpe"].idxmax() == 1
+    assert result.best == {"weight": -0.1}
 
 
 def test_look_ahead_is_caught_in_every_trial(bars):
