@@ -32,10 +32,11 @@ PARTS = 6
 
 
 def plan_for(folder: Path, bars: int, strategies: list[str]) -> Plan:
-    """The shipped Binance config, on a file."""
+    """The shipped Binance config, on a file. Its fees would empty an account within months, and change the work."""
     folder.mkdir()
     (seeded_bars(bars) * 400).round(2).to_parquet(folder / "bars.parquet")
-    return make_plan(Choices(replay=folder / "bars.parquet", strategies=strategies, out=folder))
+    fees = ["broker.maker_fee=1e-5", "broker.taker_fee=1e-5"]
+    return make_plan(Choices(replay=folder / "bars.parquet", strategies=strategies, overrides=fees, out=folder))
 
 
 @contextmanager
@@ -123,7 +124,7 @@ def year(folder: Path, strategies: list[str]) -> None:
 if __name__ == "__main__":
     names = ["sma_cross", "buy_and_hold", *(["ppo", "dqn"] if "--policies" in sys.argv else [])]
     print(f"Strategies: {', '.join(names)}")
-    logs.log_to(lambda facts: None, "info")
+    logs.log_to()
     with tempfile.TemporaryDirectory(dir=".") as scratch:  # on the disk that runs/ would be on
         delay(Path(scratch, "delay"), names)
         year(Path(scratch, "year"), names)

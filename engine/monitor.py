@@ -9,7 +9,7 @@ from typing import Any
 
 from engine.cli import command_parser, run_command
 from engine.core.errors import UserError
-from engine.live.signals import stop_requests
+from engine.live.terminal import has_screen, stop_requests
 
 _POLL = 0.1  # seconds
 _POLLS_FOR_ONCE = 50
@@ -41,7 +41,7 @@ def main(arguments: list[str]) -> None:
         try:
             if options.once:
                 _await_answer(subscriber, options.run, stop)
-            show = _print_messages if options.json or not sys.stdout.isatty() else _show_board
+            show = _print_messages if options.json or not has_screen() else _show_board
             show(subscriber, options.once, stop)
         except BrokenPipeError:  # as in `candlebus monitor | head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

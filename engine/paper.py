@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from engine.cli import command_parser, run_command
 from engine.core.errors import UserError
-from engine.live.signals import stop_requests
+from engine.live.terminal import has_screen, stop_requests
 
 if TYPE_CHECKING:
     from engine.live.plan import Plan
@@ -91,15 +91,16 @@ def _trade(plan: Plan, stop: threading.Event) -> int:
 
     runner = Runner(plan, stop)
     with ExitStack() as stack:
-        if sys.stdout.isatty():
+        if has_screen():
             from engine.live.view import live_view, print_event
 
+            to_file = [] if sys.stderr.isatty() else [logs.write_json_line]
             view = live_view(runner.board)
             view.start(refresh=True)
             stack.callback(view.stop)
-            logs.log_to(partial(print_event, view.console), "warning")
+            logs.log_to(partial(print_event, view.console), *to_file)
         else:
-            logs.log_json_lines()
+            logs.log_to(logs.write_json_line)
         try:
             results = runner.run()
         except FeedStopped:
@@ -108,7 +109,7 @@ def _trade(plan: Plan, stop: threading.Event) -> int:
         print("Stopped before trading began.")
         return 0
     print(comparison_text(results))
-    print(f"\nResults are in {plan.folder}. The same command resumes; add --verify to check it against a backtest.")
+    print(f"\nResults are in {plan.folder}\nThe same command resumes; add --verify to check it against a backtest.")
     return int(all(account.halted for account in runner.board().accounts))
 
 

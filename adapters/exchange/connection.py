@@ -72,7 +72,8 @@ class Connection:
 
     def _sorted(self, error: Exception) -> Exception:
         failed = self._status is not None and self._status >= 400
-        reason = f"{f'HTTP {self._status}' if failed else type(error).__name__}: {_one_line(str(error))}"
+        said = str(error).partition("<!")[0].partition("<html")[0]  # an error page adds nothing to its status
+        reason = f"{f'HTTP {self._status}' if failed else type(error).__name__}: {_one_line(said)}"
         if self._status == _REGION_BLOCKED:
             return UserError(
                 f"{self.name} refuses requests from this region (HTTP 451); use an exchange that serves it, "

@@ -125,6 +125,7 @@ class Account:
         summary = " ".join(
             [f"{type(error).__name__}: {error}", *(f"({note})" for note in getattr(error, "__notes__", ()))]
         )
+        summary = summary.encode(errors="backslashreplace").decode()  # the journal takes only valid text
         self.silence(Halt(steps - self.trader.first_step, summary, "".join(traceback.format_exception(error))))
 
 

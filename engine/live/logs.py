@@ -1,5 +1,6 @@
 """A paper run's log: JSON lines on stderr, or warnings above the live view."""
 
+import json
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -15,22 +16,20 @@ log = structlog.get_logger()
 _LOGGED_FILLS = 200  # of one transaction in a replay
 
 
-def log_json_lines() -> None:
-    def write(facts: dict[str, Any]) -> None:
-        with suppress(OSError):  # a log that cannot be written is no reason to stop trading
-            sys.stderr.write(msgspec.json.encode(facts, enc_hook=str).decode() + "\n")
-
-    log_to(write, "info")
+def write_json_line(facts: dict[str, Any]) -> None:
+    with suppress(OSError):  # a log that cannot be written is no reason to stop trading
+        sys.stderr.write(json.dumps(facts, default=str) + "\n")
 
 
-def log_to(write: Callable[[dict[str, Any]], None], level: str) -> None:
+def log_to(*writers: Callable[[dict[str, Any]], None]) -> None:
     def deliver(_logger: object, _method: str, facts: Any) -> Any:
-        write(facts)
+        for write in writers:
+            write({key: facts[key] for key in ("timestamp", "level", "event")} | facts)
         raise structlog.DropEvent
 
     structlog.configure(
         processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper("iso", utc=True), deliver],
-        wrapper_class=structlog.make_filtering_bound_logger(level),
+        wrapper_class=structlog.make_filtering_bound_logger("info"),
     )
 
 

@@ -1,6 +1,7 @@
 """Draws a run's board in the terminal, for the run itself and for the monitor."""
 
 import re
+import sys
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -20,10 +21,15 @@ _SHOWN_SYMBOLS = 6
 
 def live_view(board: Callable[[], Board]) -> Live:
     """It redraws from a thread of its own, so a slow step never freezes it."""
-    return Live(get_renderable=lambda: draw(board()), refresh_per_second=2, transient=True)
+    return Live(
+        get_renderable=lambda: draw(board()), refresh_per_second=2, transient=True, redirect_stderr=sys.stderr.isatty()
+    )
 
 
 def print_event(console: Console, facts: dict[str, Any]) -> None:
+    """Above the view, which already shows all that is going well."""
+    if facts["level"] == "info":
+        return
     shown = {key: value for key, value in facts.items() if key not in ("timestamp", "level", "event", "traceback")}
     line = (
         f"{facts['timestamp'][11:19]} {facts['event']}: {', '.join(f'{key} {value}' for key, value in shown.items())}"
@@ -39,9 +45,9 @@ def draw(board: Board, hint: str = "Ctrl-C to stop") -> RenderableType:
     state = _text(board.state + (f": {board.detail}" if board.detail else ""), _STATE_STYLES.get(board.state, "bold"))
     parts: list[RenderableType] = [Text("   ").join([title, state])]
     if segment:
-        parts += [_prices(board, segment.market.bar_ms), _accounts(board), *_remarks(board)]
+        parts += [_prices(board, segment.market.bar_ms), Text(), _accounts(board), Text(), *_remarks(board)]
         if board.fills:
-            parts.append(_fills(board, segment.market.bar_ms))
+            parts += [_fills(board, segment.market.bar_ms), Text()]
     places = [board.folder, f"segment {segment.number}" if segment and segment.number > 1 else "", board.address]
     return Group(*parts, _text("   ".join(filter(None, [*places, hint])), "dim"))
 
@@ -83,7 +89,8 @@ def _remarks(board: Board) -> list[Text]:
         for note in account.notes:
             owners.setdefault(note, []).append(account)
     notes = [f"{', '.join(account.strategy for account in own)}: {note}" for note, own in owners.items()]
-    return [*halts, *(_text(note, "yellow") for note in notes)]
+    remarks = [*halts, *(_text(note, "yellow") for note in notes)]
+    return [*remarks, Text()] if remarks else []
 
 
 def _fills(board: Board, bar_ms: int) -> Table:
@@ -96,7 +103,7 @@ def _fills(board: Board, bar_ms: int) -> Table:
 
 
 def _table(headings: tuple[str, ...], left: tuple[str, ...]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for heading in headings:
         table.add_column(heading, justify="left" if heading in left else "right", overflow="fold")
     return table

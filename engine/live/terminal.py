@@ -1,12 +1,18 @@
-"""Ctrl-C and SIGTERM, as a request to stop between two timestamps."""
+"""Whether there is a screen to draw on, and Ctrl-C and SIGTERM as requests to stop between two timestamps."""
 
+import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name)]
 _PATIENT_REQUESTS = 2  # a wrapper such as `timeout` sends one signal twice
+
+
+def has_screen() -> bool:
+    return sys.stdout.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
 
 
 @contextmanager
