@@ -31,16 +31,19 @@ def simple_returns(equity: Curve) -> Curve:
     return returns
 
 
-def deviation(returns: Curve) -> float | None:
+def deviation(returns: Curve, mean: float | None = None) -> float | None:
     if len(returns) < 2:
         return None
-    centred = returns - returns.mean()
+    centred = returns - (returns.mean() if mean is None else mean)
     value = math.sqrt(_dot(centred, centred) / (len(returns) - 1))
     return value if value > _FLAT else 0.0
 
 
 def sharpe(returns: Curve, periods_per_year: float | None = 1.0) -> float | None:
-    return _yearly_ratio(returns, deviation(returns), periods_per_year)
+    if len(returns) < 2:
+        return None
+    mean = float(returns.mean())
+    return _yearly_ratio(mean, deviation(returns, mean), periods_per_year)
 
 
 def sortino(returns: Curve, periods_per_year: float | None) -> float | None:
@@ -48,7 +51,7 @@ def sortino(returns: Curve, periods_per_year: float | None) -> float | None:
         return None
     losses = np.minimum(returns, 0.0)
     downside = math.sqrt(_dot(losses, losses) / len(returns))
-    return _yearly_ratio(returns, downside if downside > _FLAT else None, periods_per_year)
+    return _yearly_ratio(float(returns.mean()), downside if downside > _FLAT else None, periods_per_year)
 
 
 def volatility(returns: Curve, periods_per_year: float | None) -> float | None:
@@ -91,8 +94,8 @@ def alpha_and_beta(returns: Curve, market: Curve, periods_per_year: float | None
     return compounded(1 + float(returns.mean() - beta * market.mean()), periods_per_year), beta
 
 
-def _yearly_ratio(returns: Curve, risk: float | None, periods_per_year: float | None) -> float | None:
-    return defined(returns.mean() / risk * math.sqrt(periods_per_year)) if risk and periods_per_year else None
+def _yearly_ratio(mean: float, risk: float | None, periods_per_year: float | None) -> float | None:
+    return defined(mean / risk * math.sqrt(periods_per_year)) if risk and periods_per_year else None
 
 
 def _dot(left: Curve, right: Curve) -> float:

@@ -105,5 +105,6 @@ def _merit(halves: Curve, sums: Curve, squares: Curve) -> Curve:
 
 def _count_overfitted(inside: Curve, outside: Curve) -> int:
     winners = np.take_along_axis(outside, inside.argmax(axis=1)[:, None], axis=1)
-    beaten, beaten_by = (outside < winners - _TIE).sum(axis=1), (outside > winners + _TIE).sum(axis=1)
-    return int(np.count_nonzero(beaten <= beaten_by))
+    # 1 for each trial that beats the winner, -1 for each that it beats, and next to 0 for one equal but for rounding.
+    standing = np.clip(outside - winners, -_TIE, _TIE) @ np.full(outside.shape[1], 1 / _TIE)
+    return int(np.count_nonzero(standing > -0.5))

@@ -112,9 +112,11 @@ def _telling_rows(series: NDArray[Any], changes: NDArray[np.intp], each: int) ->
     """A rare signal shows as a large jump or a short-lived value; a back-fill, as a long-lived one."""
     if not len(changes):
         return []
-    jumps = series[changes].astype(np.float64)
-    with np.errstate(invalid="ignore", over="ignore"):
-        jumps = np.abs(jumps - series[changes - 1])
+    if series.dtype.kind == "b":
+        jumps = np.ones(min(each, len(changes)))  # all alike, so the first will do
+    else:
+        with np.errstate(invalid="ignore", over="ignore"):
+            jumps = np.abs(series[changes].astype(np.float64) - series[changes - 1])
     lives = np.append(changes[1:], len(series)) - changes
     rows = [changes[0]]
     if (undefined := np.isnan(jumps)).any():

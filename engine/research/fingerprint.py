@@ -76,7 +76,8 @@ class _Reader:
     def _parts(self, value: Any) -> object:
         match value:
             case np.ndarray() if not value.dtype.hasobject:
-                self.hash.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+                flat = np.ascontiguousarray(value).reshape(-1)
+                self.hash.update((np.packbits(flat) if flat.dtype == bool else flat.view(np.uint8)).data)
                 return str(value.dtype), value.shape
             case pd.Series() | pd.DataFrame():
                 return tuple(getattr(value, "columns", ())), pd.util.hash_pandas_object(value).to_numpy()

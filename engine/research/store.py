@@ -19,7 +19,7 @@ VERSION = 1
 _FIELDS = Outcome.__struct_fields__  # the last is the model
 _SCHEMA = (
     "CREATE TABLE made_by (part TEXT PRIMARY KEY, digest TEXT NOT NULL)",
-    f"CREATE TABLE trials (steps TEXT, params TEXT, {', '.join(_FIELDS)}, PRIMARY KEY (steps, params))",
+    f"CREATE TABLE trials (steps TEXT, params TEXT, {', '.join(_FIELDS)}, PRIMARY KEY (steps, params)) WITHOUT ROWID",
     f"PRAGMA user_version = {VERSION}",
 )
 _INSERT = f"INSERT OR REPLACE INTO trials VALUES (?, ?{', ?' * len(_FIELDS)})"

@@ -19,6 +19,7 @@ from engine.core.kernel.state import NEVER
 from engine.core.series import BarSeries
 from engine.core.settings import BrokerSettings
 from engine.core.tape import Tape
+from engine.research.drawdown import max_drawdown
 from engine.research.space import Axis, Point, values_at
 from engine.research.subjects import Subject, Window, release
 from engine.simulation import simulate
@@ -77,11 +78,10 @@ class Job:
     def _measure(self, result: Result, model: bytes | None) -> Outcome:
         returns, ledger = result.returns, result.ledger
         period_sharpe, per_year = metrics.sharpe(returns), result.tape.periods_per_year
-        falls = metrics.drawdowns(metrics.with_opening(result.equity_curve, result.starting_equity))
         outcome = Outcome(
             sharpe=period_sharpe * math.sqrt(per_year) if period_sharpe is not None and per_year else None,
             total_return=metrics.defined(result.total_return),
-            max_drawdown=float(falls.min()),
+            max_drawdown=max_drawdown(metrics.with_opening(result.equity_curve, result.starting_equity)),
             fills=len(ledger.fills),
             period_sharpe=period_sharpe,
             block_sums=block_sums(returns, self.blocks, ledger.last_step - ledger.first_step).astype("<f8").tobytes(),

@@ -5,6 +5,7 @@ import pytest
 
 from benchmarks.sweep_calibration import Swing
 from engine import run_sweep
+from engine.analysis.metrics import drawdowns
 from engine.analysis.overfitting import (
     Moments,
     block_sums,
@@ -14,6 +15,7 @@ from engine.analysis.overfitting import (
     moments,
     overfitting_probability,
 )
+from engine.research.drawdown import max_drawdown
 from engine.rl.markets import fair, revert
 from tests.research.helpers import Cross
 
@@ -28,6 +30,15 @@ def test_moments_use_raw_kurtosis():
     assert (found.sharpe, found.skew, found.kurtosis) == pytest.approx((0.5, 2 / 3**0.5, 7 / 3))
 
 
+@pytest.mark.parametrize("drift", [-1e-3, 0, 1e-3])
+@pytest.mark.parametrize("volatility", [0, 1e-3, 0.02])
+def test_the_quick_drawdown_is_the_summarys(drift, volatility):
+    for seed in range(20):
+        steps = np.random.default_rng(seed).normal(drift, volatility, 9000 + 97 * seed)
+        for equity in (np.exp(steps.cumsum()), 1 + steps.cumsum()):  # the second can fall below zero
+            assert max_drawdown(equity) == drawdowns(equity).min()
+
+
 def test_a_few_lucky_bars_are_not_certainty():
     assert chance_of_luck(moments(np.r_[np.zeros(1000), 0.01, 0.01]), 1) > 0.05
 
@@ -40,6 +51,12 @@ def test_the_worked_probability_of_overfitting():
         [-2, 0, -4, -2, -4, -2, -1, 1],
     ]
     assert overfitting_probability([block_sums(np.array(one, float), 4) for one in series]) == 5 / 6
+
+
+def test_twins_share_a_rank():
+    good, bad = (block_sums(np.random.default_rng(0).normal(mean, 1, 80), 8) for mean in (5, -5))
+    assert overfitting_probability([good] * 37) == 1
+    assert overfitting_probability([good] * 37 + [bad]) == 0
 
 
 @pytest.mark.parametrize("trials", [2, 7, 1200])
