@@ -12,7 +12,7 @@ from engine.core.errors import UserError
 from engine.live.terminal import has_screen, stop_requests
 
 _POLL = 0.1  # seconds
-_POLLS_FOR_ONCE = 50
+_POLLS_FOR_AN_ANSWER = 30
 
 
 def main(arguments: list[str]) -> None:
@@ -39,8 +39,8 @@ def main(arguments: list[str]) -> None:
             print(others if folders else "Waiting for a paper run to start.", file=sys.stderr)
         subscriber = load_adapter("zeromq").subscribe(locator(options.run))
         try:
-            if options.once:
-                _await_answer(subscriber, options.run, stop)
+            if options.run or options.once:
+                _await_answer(subscriber, options.run or "the paper run", options.once, stop)
             show = _print_messages if options.json or not has_screen() else _show_board
             show(subscriber, options.once, stop)
         except BrokenPipeError:  # as in `candlebus monitor | head`
@@ -49,12 +49,14 @@ def main(arguments: list[str]) -> None:
             subscriber.close()
 
 
-def _await_answer(subscriber: Any, run: str | None, stop: threading.Event) -> None:
-    for _ in range(_POLLS_FOR_ONCE):
+def _await_answer(subscriber: Any, run: str, once: bool, stop: threading.Event) -> None:
+    for _ in range(_POLLS_FOR_AN_ANSWER):
         subscriber.listen(_POLL)
         if subscriber.board or stop.is_set():
             return
-    raise UserError(f"no answer from {run or 'the paper run'}; is it running?")
+    if once:
+        raise UserError(f"no answer from {run}; is it running?")
+    print(f"Waiting for {run} to answer.", file=sys.stderr)
 
 
 def _print_messages(subscriber: Any, once: bool, stop: threading.Event) -> None:

@@ -25,6 +25,8 @@ def main(arguments: list[str]) -> int:
 
         named = options.out or (options.config if options.config and options.config.is_dir() else None)
         return 0 if verify(named or _plan(options).folder) else 1
+    if options.config and options.config.is_dir():
+        raise UserError(f"{options.config} is a folder; to resume a run, repeat its command, with --out if it had one")
     with stop_requests() as stop:
         return _trade(_plan(options), stop)
 

@@ -21,8 +21,11 @@ from engine.live.messages import WIRE_VERSION, Board, Heartbeat, Request, topic_
 log = structlog.get_logger()
 
 _HEARTBEAT = 0.5  # seconds
-_QUIET_BEFORE_CLOSING = 0.5
-_LONGEST_FAREWELL = 10.0
+_SHORTEST_LIFE = 0.3  # ZeroMQ retries a connection within this, so a peer that was waiting is not missed
+# After the last bar: how long a subscriber may go without fetching, and how long it may take in all.
+_STOPPED_FAREWELL = (0.5, 10.0)
+_FINISHED_FAREWELL = (5.0, 600.0)  # a replay outruns its followers, and will not be started again for them
+_LONGEST_BACKLOG = 20_000  # messages; no subscriber's queue would hold more, so they are left to replay
 _LARGEST_REQUEST = 4096  # bytes
 _QUEUED_REPLIES = 4  # per peer; more are dropped
 
@@ -47,6 +50,7 @@ class Publisher:
         self._topics: set[bytes] = set()  # that anyone subscribes to
         self._committed = self._sent = 0
         self._heartbeat_at = self._asked_at = 0.0
+        self._bound_at = time.monotonic()
         self._closed_at: float | None = None
 
     def start(self, folder: Path, board: Callable[[], Board]) -> None:
@@ -62,7 +66,7 @@ class Publisher:
             self._bell.send(b"", zmq.NOBLOCK)
 
     def close(self) -> None:
-        """Subscribers that are still catching up get a few seconds to finish."""
+        """Subscribers that are still catching up get time to finish."""
         if self._thread:
             self._closed_at = self._asked_at = time.monotonic()
             self._heartbeat_at = 0.0
@@ -88,7 +92,7 @@ class Publisher:
                 except (UserError, zmq.ZMQError) as error:
                     log.warning("cannot publish", reason=str(error))
                     time.sleep(_HEARTBEAT)
-                if self._may_close():
+                if self._may_close(board):
                     return
 
     def _attend(self, ready: dict[object, int], journal: Journal, board: Callable[[], Board]) -> None:
@@ -100,7 +104,7 @@ class Publisher:
             self._answer(journal, self._replay.recv_multipart())
         run, now = journal.run.encode(), time.monotonic()
         shown = board() if now >= self._heartbeat_at else None
-        if not self._topics:
+        if not self._topics or self._committed - self._sent > _LONGEST_BACKLOG:
             self._sent = self._committed
         elif self._sent < self._committed:
             page = journal.page(Request(self._sent), self._committed)
@@ -122,20 +126,21 @@ class Publisher:
     def _answer(self, journal: Journal, frames: list[bytes]) -> None:
         *envelope, body = frames
         try:
-            reply: object = journal.page(msgspec.json.decode(body, type=Request), self._committed)
-            self._asked_at = time.monotonic()
+            page = journal.page(msgspec.json.decode(body, type=Request), self._committed)
+            if page.through > page.after:
+                self._asked_at = time.monotonic()
+            reply: object = page
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             reply = {"error": str(error)}
         self._replay.send_multipart([*envelope, msgspec.json.encode(reply)])
 
-    def _may_close(self) -> bool:
-        if self._closed_at is None:
-            return False
+    def _may_close(self, board: Callable[[], Board]) -> bool:
         now = time.monotonic()
-        if now > self._closed_at + _LONGEST_FAREWELL:
-            return True
-        is_quiet = now > self._asked_at + _QUIET_BEFORE_CLOSING
-        return self._sent == self._committed and (is_quiet or not self._topics)
+        if self._closed_at is None or now < self._bound_at + _SHORTEST_LIFE:
+            return False
+        quiet, longest = _FINISHED_FAREWELL if board().state == "finished" else _STOPPED_FAREWELL
+        is_done = self._sent == self._committed and (not self._topics or now > self._asked_at + quiet)
+        return is_done or now > self._closed_at + longest
 
 
 def _bind(socket: zmq.Socket[bytes], addresses: list[str]) -> str:

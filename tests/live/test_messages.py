@@ -194,6 +194,21 @@ def test_a_follower_of_a_replay_writes_the_same_files(tmp_path, lead):
         project.paper("--feed", leader.address, "--timeframe", "1h", out=tmp_path / "hourly")
 
 
+def test_those_who_wait_for_a_short_replay_get_all_of_it(project, spawn):
+    with closing(zeromq.open_publisher([ANY_PORT])) as free:
+        address = free.address
+    follower = spawn("engine.paper", project.arguments("--feed", address, out=project.folder / "follower"))
+    watcher = spawn("engine.monitor", [address])
+    for child in (follower, watcher):
+        wait_for(lambda child=child: "to answer" in child.log.read_text(), child)
+    project.replay("--publish", address)
+    assert follower.wait(200) == watcher.wait(200) == 0
+    assert files_in(project.folder / "follower") == files_in(project.out)
+    assert watcher.log.read_text().splitlines()[1:] == [
+        msgspec.json.encode(one).decode() for one in journaled(project.out)
+    ]
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 def test_a_follower_shares_the_exchange_connection_and_outlives_its_leader(tmp_path, serve, spawn):
     exchange = serve(symbols=["BTC/USDT", "ETH/USDT"])
