@@ -1,10 +1,9 @@
 """One account's orders and their fates. The arithmetic is the kernel's."""
 
-from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
+from collections.abc import Callable
 
 from engine.core import brackets, inside
-from engine.core.events import Bar, Fill, Rejection
+from engine.core.events import Fill, Rejection
 from engine.core.kernel import state
 from engine.core.kernel.execution import match_alone
 from engine.core.kernel.margin import years_between
@@ -12,14 +11,12 @@ from engine.core.kernel.marks import mark
 from engine.core.kernel.phases import match_close, match_timestamp, refuse_wiped_out, retarget
 from engine.core.kernel.sizing import aim_at_close
 from engine.core.kernel.state import EXPIRED, NEVER, OPEN, REJECTED, TIME_RAN_OUT
-from engine.core.lane import Lane
+from engine.core.lane import NO_BAR, Lane, Lanes
 from engine.core.ledger import FillLog, FillRow, InterestRow, Ledger, pack_fill
 from engine.core.orders import Order
 from engine.core.settings import BrokerSettings, market_rules, open_account
 from engine.core.tape import Tape
 from engine.core.timeframe import DAY, SECOND
-
-NO_BAR = Bar("", datetime.fromtimestamp(0, UTC), 0.0, 0.0, 0.0, 0.0, 0.0)
 
 
 class Broker:
@@ -44,17 +41,14 @@ class Broker:
         self.new_legs: list[Order] = []
         self._marked = (NEVER, 0, 0.0)
 
-    def turn_to(self, step: int) -> list[Bar]:
-        """Jump to `step`, over timestamps with nothing to match, and return its bars."""
+    def turn_to(self, step: int) -> Lanes:
+        """Jump to `step`, over timestamps with nothing to match, and return the lanes with a bar there."""
         self.account.step = step
-        bars = []
         for lane, series, rows in zip(self.lanes, self.tape.series, self.tape.rows_before(step + 1), strict=True):
             if rows:
-                lane.bar = bar = series.bar(rows - 1)
+                lane.bar = series.bar(rows - 1)
                 lane.step = int(self.tape.times.searchsorted(series.times[rows - 1]))
-                if lane.step == step:
-                    bars.append(bar)
-        return bars
+        return [lane for lane in self.lanes if lane.step == step]
 
     def equity(self) -> float:
         """At the latest closes."""
@@ -66,11 +60,13 @@ class Broker:
 
     def submit(self, lane: Lane, order: Order) -> None:
         """Take a strategy's order, whose id is the next."""
-        self.admit(lane, order)
+        self.orders.append(order)  # `admit`, without the call
+        lane.watched[order.id] = order
+        self.open_count += 1
         if self.account.wiped_out_step != NEVER:
             refuse_wiped_out(order, self)
-        elif not order.limit_price and not order.armed:
-            order.queued = lane.target_id in lane.open
+        elif order.limit_price == 0.0 and not order.armed:
+            order.queued = lane.target_id > 0 and self.orders[lane.target_id - 1].state == OPEN
             lane.market[order.id] = order
             if self.account.fills_at_close:
                 self.due_at_close.append(order)
@@ -98,49 +94,39 @@ class Broker:
 
     def admit(self, lane: Lane, order: Order) -> None:
         self.orders.append(order)
-        lane.open[order.id] = lane.watched[order.id] = order
+        lane.watched[order.id] = order
         self.open_count += 1
 
-    def match(self, bars: Sequence[Bar]) -> None:
-        """Match the open orders against this timestamp's bars, which the lanes already hold; then expire and trail."""
-        account, lane_of = self.account, self.lane_of
+    def match(self, lanes: Lanes) -> None:
+        """Match the open orders against the bars that have just come to `lanes`; then expire and trail."""
+        account = self.account
         due: list[Order] = []
-        for bar in bars:
-            lane = lane_of[bar.symbol]
+        for lane in lanes:
             if lane.parked:
-                lane.wake(bar)
-            if lane.watched:
-                due += lane.watched.values()
+                lane.wake()
+            due += lane.watched.values()
 
         if len(due) == 1 and account.cash_only and (order := due[0]).protection is None:
             qty, price, fee, maker = match_alone(account, self.lanes, order)
-            if qty or order.state != OPEN:
+            if qty != 0.0 or order.state != OPEN:
                 self.record(order, qty, price, fee, maker)
+            if order.state == OPEN:
+                self._carry_over(order)
         elif due or account.borrowed:
             self.due, known = due.copy(), len(self.orders)
             times, step = self.tape.times, account.step
             years = years_between(times[max(step - 1, 0)], times[step]) if account.borrow_rate else 0.0
             match_timestamp(account, self.lanes, self.orders, _in_priority(due), self, years)
-            due += self.orders[known:]  # legs and forced exits
+            for order in due + self.orders[known:]:  # with the new legs and forced exits
+                if order.state == OPEN:
+                    self._carry_over(order)
 
-        if not self.open_count:
-            return
-        for order in due:
-            if order.state == OPEN:
-                lane = self.lanes[order.slot]
-                if order.expires <= lane.seen:
-                    order.state, order.cause = EXPIRED, TIME_RAN_OUT
-                    self._retire(lane, order)
-                else:
-                    lane.park(order)
-        if not self.open_count:
-            return
-        for bar in bars:
-            lane = lane_of[bar.symbol]
-            if lane.expiries and lane.expiries[0][0] <= lane.seen:
-                self.expire(lane)
-            if lane.trailing:
-                brackets.move_trailing_stops(self, lane)
+        if self.open_count > 0:
+            for lane in lanes:
+                if lane.expiries and lane.expiries[0][0] <= lane.row:
+                    self.expire(lane)
+                if lane.trailing:
+                    brackets.move_trailing_stops(self, lane)
 
     def match_close(self) -> None:
         due, self.due_at_close = [order for order in self.due_at_close if order.state == OPEN], []
@@ -150,7 +136,7 @@ class Broker:
 
     def expire(self, lane: Lane) -> None:
         for order in [*lane.watched.values(), *lane.lapsed()]:
-            if order.state == OPEN and order.expires <= lane.seen:
+            if order.state == OPEN and order.expires <= lane.row:
                 self._end(order, EXPIRED, TIME_RAN_OUT)
 
     # The kernel's `Book`.
@@ -161,13 +147,13 @@ class Broker:
             self._retire(lane, order)
         elif qty and self.on_change:
             self.on_change(order)
-        if qty:
+        if qty != 0.0:
             account = self.account
             row = pack_fill(account.step, lane.slot, order.id, qty, price, fee, maker, account.cash, lane.position)
             self.fills.packed += row
             if self.reports_fills:
                 self.notices.append(self.describe(self.fills[-1]))
-            if lane.legs or order.protection or order.sibling_id:
+            if lane.legs or order.protection is not None:
                 brackets.follow_fill(self, lane, order, qty, price)
         elif order.state == REJECTED and self.reports_rejections:
             time = self.tape.time_at(max(self.account.step, 0))
@@ -223,23 +209,31 @@ class Broker:
             wiped_out_step=self.account.wiped_out_step,
         )
 
+    def _carry_over(self, order: Order) -> None:
+        lane = self.lanes[order.slot]
+        if order.expires > lane.row:
+            lane.park(order)
+        else:
+            order.state, order.cause = EXPIRED, TIME_RAN_OUT
+            self._retire(lane, order)
+
     def _end(self, order: Order, fate: int, cause: int) -> None:
         order.state = fate
         order.cause = cause
         self._retire(self.lanes[order.slot], order)
 
     def _retire(self, lane: Lane, order: Order) -> None:
-        del lane.open[order.id]
-        lane.watched.pop(order.id, None)
+        if lane.parked:
+            lane.forget(order)
+        else:
+            del lane.watched[order.id]
         self.open_count -= 1
-        if lane.market:
+        if order.limit_price == 0.0:
             lane.market.pop(order.id, None)
-        if order.parent_id:
+        if order.parent_id > 0:
             del lane.legs[order.id]
             lane.trailing.pop(order.id, None)
-        if lane.parked and not lane.open:
-            lane.clear()
-        if self.on_change:
+        if self.on_change is not None:
             self.on_change(order)
 
 

@@ -1,16 +1,19 @@
 """The bar bus: routes a tape's bars to the broker and, on its own timeframe, to the strategy."""
 
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice, repeat
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, pairwise, repeat
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from engine.core.aggregate import Aggregator
 from engine.core.events import Bar
+from engine.core.lane import Lane, Lanes
 from engine.core.tape import Tape
 from engine.core.timeframe import parse_timeframe
 
+T = TypeVar("T")
 Bars = Sequence[Bar]  # one timestamp's, in the order of the symbols
 
 
@@ -41,56 +44,57 @@ class BarBus:
         times = series.times[rows]
         return self.aggregator.last_steps(times)[0] if self.aggregator else self.tape.times.searchsorted(times)
 
-    def routes(self, step: int, shown: int) -> tuple[Iterator[Bars], Iterator[Bars] | None]:
-        """The broker's bars from `step` on and, if it has others, the strategy's from its timestamp `shown` on.
+    def routes(self, lanes: list[Lane], step: int, shown: int) -> tuple[Iterator[Lanes], Iterator[Lanes] | None]:
+        """Queue each lane's bars from `step` on, and tell which lanes have one at each moment.
 
-        The two run side by side. Either may be empty at a moment: the strategy's while a period is unfinished, and
-        the broker's when a period turns out to have ended in a gap, just before the next timestamp is matched.
+        If the strategy has bars of its own, a second route does the same for those, from its timestamp `shown` on.
+        Either may be empty at a moment: the strategy's while a period is unfinished, and the broker's when a period
+        turns out to have ended in a gap, just before the next timestamp is matched.
         """
+        for lane, series, row in zip(lanes, self.tape.series, self.tape.rows_before(step), strict=True):
+            lane.coming = series.bars(row)
+            lane.in_step = not self.aggregator and len(series) == len(self.tape)
         if not self.aggregator:
-            return timestamps(self.tape, step), None
+            return _by_step(lanes, self.tape, step), None
+        for lane, series, row in zip(lanes, self.shown.series, self.shown.rows_before(shown), strict=True):
+            lane.coming_periods = series.bars(row)
         last_steps, prompt = self.aggregator.last_steps(self.shown.times[shown:])
-        # Counted in moments from `step`; each late period adds one.
-        moments = last_steps - step + np.cumsum(~prompt)
+        moments = last_steps - step + np.cumsum(~prompt)  # each late period adds one
         return (
-            _with_pauses(timestamps(self.tape, step), moments[~prompt].tolist()),
-            _spread(timestamps(self.shown, shown), moments.tolist()),
+            chain.from_iterable(_with_pauses(_by_step(lanes, self.tape, step), moments[~prompt].tolist())),
+            chain.from_iterable(_spread(_by_step(lanes, self.shown, shown), moments.tolist())),
         )
 
 
 def timestamps(tape: Tape, first: int) -> Iterator[Bars]:
     """The bars of each timestamp from step `first` to the tape's present end."""
-    rows = tape.rows_before(first)
-    streams = [series.bars(row) for series, row in zip(tape.series, rows, strict=True)]
+    streams = [series.bars(row) for series, row in zip(tape.series, tape.rows_before(first), strict=True)]
+    return (tuple(map(next, group)) for group in _by_step(streams, tape, first))
+
+
+def _by_step(items: list[T], tape: Tape, first: int) -> Iterator[tuple[T, ...]]:
+    """For each step from `first`, those of the symbols' `items` whose symbol has a bar there."""
+    times = [series.times[row:] for series, row in zip(tape.series, tape.rows_before(first), strict=True)]
     count = len(tape) - first
-    if all(len(series) - row == count for series, row in zip(tape.series, rows, strict=True)):
-        return zip(*streams, strict=False)
-    steps = [tape.times.searchsorted(series.times[row:]) for series, row in zip(tape.series, rows, strict=True)]
-    every_step = np.concatenate(steps)
-    slots = np.repeat(np.arange(len(steps)), [len(one) for one in steps])[np.argsort(every_step, kind="stable")]
-    merged = map(next, map(streams.__getitem__, slots.data))
-    return (tuple(islice(merged, size)) for size in np.bincount(every_step - first).data)
+    if all(len(own) == count for own in times):
+        return repeat(tuple(items), count)
+    steps = tape.times.searchsorted(np.concatenate(times))
+    slots = np.repeat(np.arange(len(items)), [len(own) for own in times])[np.argsort(steps, kind="stable")]
+    merged = map(items.__getitem__, slots.data)
+    return (tuple(islice(merged, size)) for size in np.bincount(steps - first).data)
 
 
-def _with_pauses(bars: Iterator[Bars], pauses: list[int]) -> Iterator[Bars]:
-    def runs() -> Iterator[Iterator[Bars]]:
-        done = 0
-        for moment in pauses:
-            yield islice(bars, moment - done)
-            yield iter([()])
-            done = moment + 1
-        yield bars
-
-    return chain.from_iterable(runs())
+def _with_pauses(route: Iterator[Lanes], pauses: list[int]) -> Iterator[Iterable[Lanes]]:
+    """Runs of `route`, with an empty moment at each of `pauses`."""
+    for previous, moment in pairwise([-1, *pauses]):
+        yield islice(route, moment - previous - 1)
+        yield [()]
+    yield route
 
 
-def _spread(bars: Iterator[Bars], moments: list[int]) -> Iterator[Bars]:
-    def runs() -> Iterator[Iterator[Bars]]:
-        done = 0
-        for moment in moments:
-            yield repeat((), moment - done)
-            yield islice(bars, 1)
-            done = moment + 1
-        yield repeat(())
-
-    return chain.from_iterable(runs())
+def _spread(route: Iterator[Lanes], moments: list[int]) -> Iterator[Iterable[Lanes]]:
+    """Runs of empty moments, with the next of `route` at each of `moments`."""
+    for previous, moment in pairwise([-1, *moments]):
+        yield repeat((), moment - previous - 1)
+        yield islice(route, 1)
+    yield repeat(())

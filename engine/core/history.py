@@ -25,35 +25,35 @@ class History:
         self._lane = lane
 
     def __len__(self) -> int:
-        return self._lane.seen
+        return self._lane.row + 1
 
     @property
     def time(self) -> NDArray[np.datetime64]:
         """When each bar opened, in UTC."""
-        return self._series.times[: self._lane.seen].view("M8[ns]")
+        return self._series.times[: self._lane.row + 1].view("M8[ns]")
 
     @property
     def open(self) -> NDArray[np.float64]:
-        return self._series.open[: self._lane.seen]
+        return self._series.open[: self._lane.row + 1]
 
     @property
     def high(self) -> NDArray[np.float64]:
-        return self._series.high[: self._lane.seen]
+        return self._series.high[: self._lane.row + 1]
 
     @property
     def low(self) -> NDArray[np.float64]:
-        return self._series.low[: self._lane.seen]
+        return self._series.low[: self._lane.row + 1]
 
     @property
     def close(self) -> NDArray[np.float64]:
-        return self._series.close[: self._lane.seen]
+        return self._series.close[: self._lane.row + 1]
 
     @property
     def volume(self) -> NDArray[np.float64]:
-        return self._series.volume[: self._lane.seen]
+        return self._series.volume[: self._lane.row + 1]
 
     def frame(self) -> pd.DataFrame:
-        return self._series.frame().iloc[: self._lane.seen]
+        return self._series.frame().iloc[: self._lane.row + 1]
 
 
 class Focus:
@@ -105,7 +105,7 @@ class Indicator:
     def __getitem__(self, key: Any) -> Any:
         if type(key) is int and key < 0:
             lane = self._focus.lane
-            row = lane.seen + key
+            row = lane.row if key == -1 else lane.row + 1 + key
             if row >= 0:
                 return self._readers[lane.slot][row]
             raise IndexError(
@@ -131,4 +131,4 @@ class Indicator:
 
     def _so_far(self) -> NDArray[Any]:
         lane = self._focus.lane
-        return self._values.arrays[lane.slot][: lane.seen]
+        return self._values.arrays[lane.slot][: lane.row + 1]

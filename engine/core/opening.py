@@ -17,7 +17,7 @@ class Opening(msgspec.Struct, frozen=True):
 
 def snapshot(broker: Broker) -> Opening:
     orders = [
-        msgspec.structs.replace(order, expires=NO_EXPIRY if order.expires == NO_EXPIRY else order.expires - lane.seen)
+        msgspec.structs.replace(order, expires=NO_EXPIRY if order.expires == NO_EXPIRY else order.expires - lane.row)
         for lane in broker.lanes
         for order in lane.open.values()
     ]
@@ -48,12 +48,14 @@ def restore(broker: Broker, opening: Opening) -> None:
             slot=lane.slot,
             step=account.step,
             dormant_step=NEVER,
-            expires=NO_EXPIRY if old.expires == NO_EXPIRY else old.expires + lane.seen,
+            expires=NO_EXPIRY if old.expires == NO_EXPIRY else old.expires + lane.row,
             sibling_id=new_id.get(old.sibling_id, 0),
             parent_id=new_id.get(old.parent_id, new_id[old.id]) if old.parent_id else 0,
         )
         broker.admit(lane, order)
         if order.rested:
+            lane.older[order.id] = order
+            lane.parked = True
             lane.schedule_expiry(order)
         elif order.not_before:
             lane.delay(order)

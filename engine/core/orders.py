@@ -25,7 +25,7 @@ class Order(Ticket, gc=False):
 
     symbol: str = ""
     tag: str = ""
-    expires: int = NO_EXPIRY  # the count of its symbol's bars at which it lapses
+    expires: int = NO_EXPIRY  # the row of its symbol's bars at which it lapses
     protection: Protection | None = None
     not_before: float = 0.0  # seconds since 1970: it meets no bar that opened earlier
     parent_id: int = 0  # of a protective leg, its entry

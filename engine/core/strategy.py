@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping
-from math import inf, isfinite
-from operator import index
+from math import isfinite
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from engine.core.errors import did_you_mean
 from engine.core.events import Bar, Fill, Rejection
 from engine.core.history import Focus, History, Indicator
-from engine.core.kernel.rounding import round_limit
-from engine.core.kernel.state import ALL_CASH, BUY, SELL, TARGET_UNITS, TARGET_WEIGHT, UNITS, WEIGHT, WHOLE_LONG
+from engine.core.kernel.state import BUY, SELL, TARGET_UNITS, TARGET_WEIGHT
 from engine.core.lane import Lane
 from engine.core.lookahead import BarFunction
-from engine.core.orders import NO_EXPIRY, Order, Protection
+from engine.core.orders import Order
 from engine.core.parameters import Required, checked_parameters, parameter_types
+from engine.core.placing import order_method
 
 if TYPE_CHECKING:
     from engine.core.broker import Broker
@@ -112,39 +111,8 @@ class Strategy:
         if text not in self._trader.notes:
             self._trader.notes.append(text)
 
-    def buy(
-        self,
-        qty: float | None = None,
-        *,
-        weight: float | None = None,
-        limit: float | None = None,
-        stop: float | None = None,
-        stop_loss: float | None = None,
-        take_profit: float | None = None,
-        trail: float | None = None,
-        good_for: int | None = None,
-        symbol: str | None = None,
-        tag: str = "",
-    ) -> Order:
-        """Buy `qty` units, or spend `weight` of equity, or with neither spend the cash."""
-        return self._place(BUY, qty, weight, limit, stop, stop_loss, take_profit, trail, good_for, symbol, tag)
-
-    def sell(
-        self,
-        qty: float | None = None,
-        *,
-        weight: float | None = None,
-        limit: float | None = None,
-        stop: float | None = None,
-        stop_loss: float | None = None,
-        take_profit: float | None = None,
-        trail: float | None = None,
-        good_for: int | None = None,
-        symbol: str | None = None,
-        tag: str = "",
-    ) -> Order:
-        """Sell `qty` units, or `weight` of equity, or with neither close the long position."""
-        return self._place(SELL, qty, weight, limit, stop, stop_loss, take_profit, trail, good_for, symbol, tag)
+    buy = order_method("buy", BUY, "Buy `qty` units, or spend `weight` of equity, or with neither spend the cash.")
+    sell = order_method("sell", SELL, "Sell `qty` units, or `weight` of equity, or with neither close the long.")
 
     def target(
         self, qty: float | None = None, *, weight: float | None = None, symbol: str | None = None, tag: str = ""
@@ -173,7 +141,7 @@ class Strategy:
 
     def cancel_all(self, symbol: str | None = None) -> None:
         """Cancel the symbol's open orders, protective legs included."""
-        for order in tuple(self._lane(symbol).open.values()):
+        for order in self._lane(symbol).open.values():
             self._broker.cancel(order)
 
     def _prepare(self) -> None:
@@ -185,80 +153,3 @@ class Strategy:
         if symbol not in self._broker.lane_of:
             raise ValueError(f"no symbol {symbol!r} in this run; {did_you_mean(str(symbol), self._broker.lane_of)}")
         return self._broker.lane_of[symbol]
-
-    def _place(
-        self,
-        direction: float,
-        qty: float | None,
-        weight: float | None,
-        limit: float | None,
-        stop: float | None,
-        stop_loss: float | None,
-        take_profit: float | None,
-        trail: float | None,
-        good_for: int | None,
-        symbol: str | None,
-        tag: str,
-    ) -> Order:
-        broker = self._broker
-        lane = self._focus.lane if symbol is None else self._lane(symbol)
-        if weight is None and qty is None:
-            sizing, amount = ALL_CASH if direction == BUY else WHOLE_LONG, 0.0
-        elif weight is None or qty is None:
-            sizing, amount = (WEIGHT, float(weight)) if qty is None else (UNITS, float(qty))  # type: ignore[arg-type]
-            if not 0.0 < amount < inf:
-                raise _not_positive("weight" if qty is None else "qty", amount)
-        else:
-            raise ValueError("give qty or weight, not both")
-        price = 0.0
-        if limit is not None:
-            if not 0.0 < (price := float(limit)) < inf:
-                raise _not_positive("limit", limit)
-            if lane.tick:
-                price = round_limit(lane, direction, price)
-        expires = NO_EXPIRY
-        if good_for is not None:
-            if (good_for := index(good_for)) < 1:
-                raise ValueError(f"good_for must be at least 1 bar, not {good_for}")
-            expires = lane.seen + good_for
-
-        number, step = len(broker.orders) + 1, broker.account.step
-        order = Order(number, lane.slot, step, direction, sizing, amount, price, symbol=lane.symbol, expires=expires)
-        if stop is not None:
-            order.stop_price, order.armed = _positive("stop", stop), True
-        if stop_loss is not None or take_profit is not None or trail is not None:
-            order.protection = _protection(direction, sizing, stop_loss, take_profit, trail)
-        if tag:
-            order.tag = str(tag)
-        broker.submit(lane, order)
-        if symbol is not None and lane is not self._focus.lane:
-            broker.delay(lane, order)
-        return order
-
-
-def _positive(name: str, value: float) -> float:
-    if not 0.0 < value < inf:
-        raise _not_positive(name, value)
-    return float(value)
-
-
-def _not_positive(name: str, value: float) -> ValueError:
-    return ValueError(f"{name} must be a finite number above zero, not {value!r}")
-
-
-def _protection(
-    direction: float, sizing: int, stop_loss: float | None, take_profit: float | None, trail: float | None
-) -> Protection:
-    if sizing == WHOLE_LONG:
-        raise ValueError("a bare sell() only closes a long; stop_loss, take_profit and trail belong on the entry")
-    protection = Protection(
-        0.0 if stop_loss is None else _positive("stop_loss", stop_loss),
-        0.0 if take_profit is None else _positive("take_profit", take_profit),
-        0.0 if trail is None else _positive("trail", trail),
-    )
-    if protection.trail >= 1:
-        raise ValueError(f"trail is a fraction of the price, such as 0.05, not {trail!r}")
-    if stop_loss is not None and take_profit is not None and direction * (take_profit - stop_loss) <= 0:
-        side = "below" if direction == BUY else "above"
-        raise ValueError(f"stop_loss {stop_loss!r} must be {side} take_profit {take_profit!r}; both are prices")
-    return protection

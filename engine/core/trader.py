@@ -7,11 +7,11 @@ from datetime import datetime
 from types import MappingProxyType
 
 from engine.core.broker import Broker
-from engine.core.bus import BarBus, Bars
+from engine.core.bus import BarBus
 from engine.core.errors import UserError
 from engine.core.events import Fill
 from engine.core.history import Focus, History, Indicator, IndicatorValues
-from engine.core.lane import Lane
+from engine.core.lane import Lane, Lanes
 from engine.core.ledger import Ledger
 from engine.core.lookahead import BarFunction
 from engine.core.opening import Opening, restore
@@ -72,7 +72,7 @@ class Trader:
         self.first_shown = self._shown = self.bus.shown_before(first_step)
         broker.turn_to(first_step - 1)
         for lane, seen in zip(broker.lanes, self.bus.shown.rows_before(self._shown), strict=True):
-            lane.seen = seen
+            lane.row = seen - 1
         if opening:
             restore(broker, opening)
         self._opening_cash = broker.account.cash
@@ -85,7 +85,7 @@ class Trader:
         self.info = RunInfo(tuple(tape.symbols), self.settings, self.bus.shown.bar_length, history_bars)
         self._focus = Focus(broker.lanes[0])
         self.indicators: list[IndicatorValues] = []
-        self._routes: tuple[Iterator[Bars], Iterator[Bars] | None] = (iter(()), None)
+        self._routes: tuple[Iterator[Lanes], Iterator[Lanes] | None] = (iter(()), None)
         self._routed = first_step  # the routes end before this step
         strategy._trader, strategy._broker, strategy._focus = self, broker, self._focus
 
@@ -138,30 +138,29 @@ class Trader:
     def _trade(self, last: int) -> None:
         """The order of events at each timestamp, through step `last`."""
         broker, focus, on_bar, warmup = self.broker, self._focus, self.strategy.on_bar, self.strategy.warmup
-        account, lane_of, notices = broker.account, broker.lane_of, broker.notices
+        account, notices = broker.account, broker.notices
         arriving, finishing = self._routes
         shown_at_once = int(finishing is None)
         fills_at_close = account.fills_at_close
         step = account.step
 
-        for bars in arriving:
-            if bars:
+        for lanes in arriving:
+            if lanes:
                 account.step = step = step + 1
-                for bar in bars:
-                    lane = lane_of[bar.symbol]
-                    lane.bar = bar
+                for lane in lanes:
+                    lane.bar = lane.shown = next(lane.coming)
                     lane.step = step
-                    lane.seen += shown_at_once
-                if broker.open_count or account.borrowed:
-                    broker.match(bars)
-            if finishing is not None and (bars := next(finishing)):
-                self._finish_period(bars)
+                    lane.row = step if lane.in_step else lane.row + shown_at_once
+                if broker.open_count > 0 or account.borrowed > 0.0:
+                    broker.match(lanes)
+            if finishing is not None and (lanes := next(finishing)):
+                self._finish_period(lanes)
             if notices:
                 self._deliver()
-            for bar in bars:
-                focus.lane = lane = lane_of[bar.symbol]
-                if lane.seen > warmup:
-                    on_bar(bar)
+            for lane in lanes:
+                if lane.row >= warmup:
+                    focus.lane = lane
+                    on_bar(lane.shown)
             if fills_at_close:
                 broker.match_close()
                 self._deliver()
@@ -169,12 +168,12 @@ class Trader:
             if step == last:
                 break
 
-    def _finish_period(self, bars: Bars) -> None:
+    def _finish_period(self, lanes: Lanes) -> None:
         self._shown += 1
-        for bar in bars:
-            lane = self.broker.lane_of[bar.symbol]
-            lane.seen += 1
-            if lane.open:
+        for lane in lanes:
+            lane.shown = next(lane.coming_periods)
+            lane.row += 1
+            if lane.parked or lane.watched:
                 self.broker.expire(lane)
 
     def _deliver(self) -> None:
@@ -192,7 +191,7 @@ class Trader:
         self.bus.update()
         for indicator in self.indicators:
             indicator.update()
-        self._routes = self.bus.routes(self.step + 1, self._shown)
+        self._routes = self.bus.routes(self.broker.lanes, self.step + 1, self._shown)
         self._routed = len(self.tape)
 
     @contextmanager

@@ -22,7 +22,7 @@ def cross_at_open(account: Account, holding: Holding, order: Ticket) -> tuple[fl
         if order.direction * (bar.open - order.stop_price) < 0.0:
             return 0.0, False
         return trigger(account, holding, order, bar.open), False
-    if not order.limit_price:
+    if order.limit_price == 0.0:
         return bar.open, False
     if order.direction * (order.limit_price - bar.open) <= 0.0:
         return 0.0, False
@@ -36,7 +36,7 @@ def cross_at_open(account: Account, holding: Holding, order: Ticket) -> tuple[fl
 def reached_in_range(account: Account, holding: Holding, order: Ticket) -> bool:
     if order.armed:
         return touches_stop(order, holding.bar)
-    if not order.limit_price or order.dormant_step == account.step:
+    if order.limit_price == 0.0 or order.dormant_step == account.step:
         return False
     return trades_through(account, order, holding.bar.low, holding.bar.high)
 

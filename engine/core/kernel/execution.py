@@ -15,6 +15,7 @@ from engine.core.kernel.state import (
     CANCELLED,
     CAPPED,
     FILLED,
+    NO_CAUSE,
     PROTECTED_UNITS,
     REJECTED,
     TARGET_UNITS,
@@ -25,6 +26,8 @@ from engine.core.kernel.state import (
     Ticket,
 )
 
+_OVERSPEND = 2 * SLACK
+
 
 def match_alone(account: Account, holdings: Sequence[Holding], order: Ticket) -> tuple[float, float, float, bool]:
     """Match the only order that this timestamp reaches, in an account that cannot borrow.
@@ -33,11 +36,11 @@ def match_alone(account: Account, holdings: Sequence[Holding], order: Ticket) ->
     """
     holding = holdings[order.slot]
     quote, maker = cross_at_open(account, holding, order)
-    if not quote:
+    if quote == 0.0:
         if not reached_in_range(account, holding, order):
             return 0.0, 0.0, 0.0, False
         quote, maker = range_price(account, holding, order)
-        if not quote:
+        if quote == 0.0:
             return 0.0, 0.0, 0.0, False
     if order.sizing >= ALL_CASH:
         mark(account, holdings, True)  # the smaller sizings need only the cash and the position
@@ -51,7 +54,7 @@ def execute(account: Account, holding: Holding, order: Ticket, quote: float, mak
         aim(account, holding, order, quote)
     price = quote
     rate = holding.maker_fee if maker else holding.taker_fee
-    if account.slippage and not maker:
+    if account.slippage > 0.0 and not maker:
         price = quote * (1.0 + order.direction * account.slippage)
         if order.limit_price and order.direction * (price - order.limit_price) > 0.0:
             price = order.limit_price
@@ -60,15 +63,15 @@ def execute(account: Account, holding: Holding, order: Ticket, quote: float, mak
     if account.in_range and qty and size(account, holding, order, quote, price, rate, True)[0] != qty:
         note_ambiguity(account)  # it needs what another fill freed, which may have come later in the bar
         return 0.0, 0.0, 0.0
-    if not qty:
+    if qty == 0.0:
         refuse(order, cause)
         return 0.0, 0.0, 0.0
-    if cause:
+    if cause != NO_CAUSE:
         order.cause = cause
 
     if order.armed:
         order.armed = False  # what the volume cap leaves of it is a market order, or a limit
-    allowed = claim_volume(account, holding, qty) if account.max_volume_share else qty
+    allowed = claim_volume(account, holding, qty) if account.max_volume_share > 0.0 else qty
     if allowed == qty:
         order.state = FILLED
     else:
@@ -115,12 +118,12 @@ def settle(account: Account, holding: Holding, direction: float, qty: float, pri
     power = buying_power(account, holding, holding.mark) if account.in_range else 0.0
     units = direction * qty
     before = holding.position
-    after = nearest_lot(holding, before + units) if holding.lot else before + units
+    after = nearest_lot(holding, before + units) if holding.lot > 0.0 else before + units
     notional = qty * price
     fee = notional * rate
     cash = account.cash - units * price - fee
     # Spending all the cash leaves exactly none, whatever the division and the lot's slack left over.
-    account.cash = 0.0 if cash < NOISE * notional and cash > -2.0 * SLACK * notional else cash
+    account.cash = 0.0 if cash < NOISE * notional and cash > -_OVERSPEND * notional else cash
     holding.position = after
     change = (after - before) * holding.mark
     account.net += change

@@ -35,10 +35,10 @@ def equity_at(account: Account, holding: Holding, quote: float) -> float:
 
 def buying_power(account: Account, holding: Holding, quote: float) -> float:
     """How far gross exposure may grow, with one symbol at `quote`."""
-    if account.cash_only:
-        return account.cash
+    net = account.net + worth(holding.position, quote - holding.mark)
     gross = account.gross + worth(abs(holding.position), quote - holding.mark)
-    return account.leverage * equity_at(account, holding, quote) - gross
+    # Grouped so that it is exactly the cash when nothing can be borrowed.
+    return account.leverage * account.cash + (account.leverage * net - gross)
 
 
 def note_ambiguity(account: Account) -> None:

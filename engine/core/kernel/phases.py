@@ -108,7 +108,7 @@ def turn_of(account: Account, holding: Holding, order: Ticket) -> int:
     held = -order.direction * holding.position
     if held < 0.0:
         return GROWS
-    return REVERSES if wanted(account, holding, order, holding.mark, holding.mark, 0.0) > 2 * held else SHRINKS
+    return REVERSES if wanted(account, holding, order, held, holding.mark, holding.mark, 0.0) > 2.0 * held else SHRINKS
 
 
 def retarget(

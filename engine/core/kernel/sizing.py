@@ -1,6 +1,7 @@
 """How many units an order trades at a price, or why it may not.
 
-`quote` is the market's price, `price` is the same after slippage, and `rate` is the fee.
+`quote` is the market's price, `price` is the same after slippage, and `rate` is the fee. `held` is the position
+with the sign that makes it positive when the order reduces it.
 """
 
 from engine.core.kernel.marks import buying_power, equity_at
@@ -47,35 +48,29 @@ def budget(account: Account, holding: Holding, order: Ticket, quote: float) -> f
     return order.amount * equity_at(account, holding, quote) if order.sizing == WEIGHT else order.amount
 
 
-def wanted(account: Account, holding: Holding, order: Ticket, quote: float, price: float, rate: float) -> float:
-    """The units that the order asks for, in whole lots unless it closes the position."""
+def wanted(
+    account: Account, holding: Holding, order: Ticket, held: float, quote: float, price: float, rate: float
+) -> float:
+    """The units that the order asks for, before rounding."""
     sizing = order.sizing
-    held = -order.direction * holding.position  # above 0 when the order reduces the position
     if sizing == UNITS:
-        qty = order.amount
-    elif sizing == PROTECTED_UNITS:
-        qty = min(order.amount, held)
-    elif sizing == WHOLE_LONG:
-        qty = held
-    elif sizing == ALL_CASH:
-        qty = account.cash / (price * (1.0 + rate))
-    elif sizing >= TARGET_UNITS:
-        qty = distance_to_target(account, holding, order, quote, price, rate)
-    else:
-        money = budget(account, holding, order, quote)
-        qty = min(max(held, 0.0), money / quote)
-        qty += (money - qty * quote) / (price * (1.0 + rate))
-    if held > 0.0 and (qty == held or abs(qty - held) <= SLACK * held):
+        return order.amount
+    if sizing == PROTECTED_UNITS:
+        return min(order.amount, held)
+    if sizing == WHOLE_LONG:
         return held
-    if qty <= 0.0:
-        return 0.0
-    return round_to_lot(holding, qty) if holding.lot else qty
+    if sizing == ALL_CASH:
+        return account.cash / (price * (1.0 + rate))
+    if sizing >= TARGET_UNITS:
+        return distance_to_target(account, holding, order, held, quote, price, rate)
+    money = budget(account, holding, order, quote)
+    closing = min(max(held, 0.0), money / quote)
+    return closing + (money - closing * quote) / (price * (1.0 + rate))
 
 
 def distance_to_target(
-    account: Account, holding: Holding, order: Ticket, quote: float, price: float, rate: float
+    account: Account, holding: Holding, order: Ticket, held: float, quote: float, price: float, rate: float
 ) -> float:
-    held = -order.direction * holding.position
     reduces = order.direction * order.amount <= 0.0
     if order.sizing == TARGET_UNITS:
         goal = round_to_lot(holding, abs(order.amount))
@@ -96,8 +91,8 @@ def affordable(
     account: Account, holding: Holding, closing: float, quote: float, price: float, rate: float, withheld: float
 ) -> float:
     """The most units that can be opened, fee included, by an order that first closes `closing` units."""
-    power = buying_power(account, holding, quote) - withheld
-    if closing:
+    power = (account.cash if account.cash_only else buying_power(account, holding, quote)) - withheld
+    if closing > 0.0:
         power += closing * (quote - account.leverage * (abs(price - quote) + price * rate))
     units = power / (price * (1.0 + account.leverage * rate)) if power > NOISE * (account.gross + withheld) else 0.0
     # A reversal into a position no larger than the old one does not add to gross exposure.
@@ -112,10 +107,14 @@ def size(
     `strict` leaves out the cash and units that other fills inside this bar's range brought.
     """
     sizing = order.sizing
-    qty = wanted(account, holding, order, quote, price, rate)
-    if not qty:
-        return 0.0, why_nothing(account, order)
     held = -order.direction * holding.position
+    qty = order.amount if sizing == UNITS else wanted(account, holding, order, held, quote, price, rate)
+    if held > 0.0 and (qty == held or abs(qty - held) <= SLACK * held):
+        qty = held
+    elif holding.lot > 0.0:
+        qty = round_to_lot(holding, qty)
+    if qty <= 0.0:
+        return 0.0, why_nothing(account, order)
     closable = held - holding.arrived if strict and held > 0.0 else held
     if qty == closable or sizing == PROTECTED_UNITS or order.cause == MARGIN_CALL:
         return qty, NO_CAUSE
@@ -130,12 +129,13 @@ def size(
             return closable, CAPPED
         withheld = account.withheld if strict else 0.0
         most = closable + affordable(account, holding, closable, quote, price, rate, withheld)
-        if qty > most * (1.0 + NOISE):
+        if qty > most and qty > most * (1.0 + NOISE):
             if sizing == UNITS or sizing == TARGET_UNITS:
                 return 0.0, CANNOT_AFFORD
             qty, cause = round_to_lot(holding, most), CAPPED
     # The rest of a partly filled order was large enough as a whole.
-    if not qty or (qty * price < holding.min_notional * (1.0 - NOISE) and not order.filled):
+    minimum = holding.min_notional
+    if qty == 0.0 or (minimum > 0.0 and qty * price < minimum * (1.0 - NOISE) and not order.filled):
         if cause == CAPPED and sizing == TARGET_WEIGHT and held < 0.0:
             return 0.0, CAPPED  # a top-up that the fees of a rebalance left nothing for
         return 0.0, BELOW_MINIMUM if qty else CANNOT_AFFORD
