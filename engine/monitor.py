@@ -37,11 +37,12 @@ def main(arguments: list[str]) -> None:
                 raise UserError("no paper run is going; start one with `candlebus paper`, or name its address")
             others = f"Showing the newest of {len(folders)} runs. Name another: {', '.join(map(str, folders[:-1]))}"
             print(others if folders else "Waiting for a paper run to start.", file=sys.stderr)
-        subscriber = load_adapter("zeromq").subscribe(locator(options.run))
+        as_lines = options.json or not has_screen()
+        subscriber = load_adapter("zeromq").subscribe(locator(options.run), None if as_lines else "heartbeat")
         try:
             if options.run or options.once:
                 _await_answer(subscriber, options.run or "the paper run", options.once, stop)
-            show = _print_messages if options.json or not has_screen() else _show_board
+            show = _print_messages if as_lines else _show_board
             show(subscriber, options.once, stop)
         except BrokenPipeError:  # as in `candlebus monitor | head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

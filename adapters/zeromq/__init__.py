@@ -16,6 +16,7 @@ def open_publisher(addresses: list[str]) -> Publisher:
 
 
 def subscribe(locate: Locator, topic: str | None = None) -> Subscriber:
+    """To all of a run's messages, or to one topic. With "heartbeat" it keeps only the run's `board`."""
     return Subscriber(locate, topic)
 
 

@@ -4,6 +4,7 @@ All of it happens on one thread that reads the journal by itself. So nothing is 
 trading never waits for a peer.
 """
 
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from engine.live.messages import WIRE_VERSION, Board, Heartbeat, Request, topic_
 log = structlog.get_logger()
 
 _HEARTBEAT = 0.5  # seconds
+_SWITCH_INTERVAL = 0.0001
 _SHORTEST_LIFE = 0.3  # ZeroMQ retries a connection within this, so a peer that was waiting is not missed
 # After the last bar: how long a subscriber may go without fetching, and how long it may take in all.
 _STOPPED_FAREWELL = (0.5, 10.0)
@@ -50,10 +52,13 @@ class Publisher:
         self._topics: set[bytes] = set()  # that anyone subscribes to
         self._committed = self._sent = 0
         self._heartbeat_at = self._asked_at = 0.0
+        self._usual_interval = sys.getswitchinterval()
         self._bound_at = time.monotonic()
         self._closed_at: float | None = None
 
     def start(self, folder: Path, board: Callable[[], Board]) -> None:
+        # SQLite and ZeroMQ give up the interpreter at every row, and a busy strategy would keep it for 5 ms each time.
+        sys.setswitchinterval(_SWITCH_INTERVAL)
         journal = Journal(folder)
         self._committed = self._sent = journal.last_seq
         self._thread = threading.Thread(target=self._serve, args=(journal, board), name="publisher", daemon=True)
@@ -72,6 +77,7 @@ class Publisher:
             self._heartbeat_at = 0.0
             self.publish(self._committed)
             self._thread.join()
+            sys.setswitchinterval(self._usual_interval)
         self._context.destroy()
 
     def _socket(self, kind: int, options: dict[int, int]) -> zmq.Socket[bytes]:
@@ -104,7 +110,7 @@ class Publisher:
             self._answer(journal, self._replay.recv_multipart())
         run, now = journal.run.encode(), time.monotonic()
         shown = board() if now >= self._heartbeat_at else None
-        if not self._topics or self._committed - self._sent > _LONGEST_BACKLOG:
+        if self._topics <= {b"heartbeat"} or self._committed - self._sent > _LONGEST_BACKLOG:
             self._sent = self._committed
         elif self._sent < self._committed:
             page = journal.page(Request(self._sent), self._committed)

@@ -38,6 +38,7 @@ class Subscriber:
         self._poller = zmq.Poller()
         self._links: dict[int, tuple[str, zmq.Socket[bytes]]] = {}  # by the socket's kind
         self._decoder = msgspec.json.Decoder(Message)
+        self._asked_after = 0
         self._asked_at = self._looked_at = -float("inf")
 
     @property
@@ -87,7 +88,7 @@ class Subscriber:
             old.close()
         socket = self._context.socket(kind)
         if kind == zmq.SUB:
-            socket.subscribe(b"")  # a gap shows only among all the numbers
+            socket.subscribe(b"heartbeat" if self._topic == "heartbeat" else b"")  # a gap shows only among all numbers
         try:
             socket.connect(address)
         except zmq.ZMQError as error:
@@ -138,7 +139,7 @@ class Subscriber:
 
     def _ask(self) -> None:
         if self.cursor < self.latest and time.monotonic() > self._asked_at + _ASK_AGAIN_AFTER:
-            self._asked_at = time.monotonic()
+            self._asked_at, self._asked_after = time.monotonic(), self.cursor
             request = {"after": self.cursor, "topic": self._topic, "after_ms": None if self.cursor else self.after_ms}
             with suppress(zmq.Again):
                 self._links[zmq.DEALER][1].send_multipart([b"", msgspec.json.encode(request)], zmq.NOBLOCK)
@@ -148,7 +149,8 @@ class Subscriber:
         for frames in self._waiting_frames(zmq.DEALER):
             with suppress(*_GARBLED):
                 page = msgspec.json.decode(frames[-1], type=Page)
-                self._asked_at = -float("inf")
+                if page.after == self._asked_after:  # and not the answer to an earlier request that was repeated
+                    self._asked_at = -float("inf")
                 if keep and page.run.encode() == self.run and page.after <= self.cursor < page.through:
                     messages += [message for message in page.messages if message.seq > self.cursor]
                     self.cursor = page.through

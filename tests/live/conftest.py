@@ -28,7 +28,6 @@ def spawn(tmp_path):
     def start(module, arguments, **options):
         log = tmp_path / f"child-{len(children)}.log"
         children.append(helpers.start(module, arguments, log, **options))
-        children[-1].log = log
         return children[-1]
 
     yield start

@@ -91,14 +91,16 @@ class Project:
 def start(module, arguments, log, **options):
     with log.open("ab") as file:
         command = [sys.executable, "-m", module, *map(str, arguments)]
-        return subprocess.Popen(command, **{"stdout": file, "stderr": file, **options})
+        child = subprocess.Popen(command, stdout=file, stderr=file, **options)
+    child.log = log
+    return child
 
 
 def wait_for(condition, child=None):
     give_up = time.monotonic() + 200
     while not (value := condition()):
         assert time.monotonic() < give_up
-        assert child is None or child.poll() is None or condition()
+        assert child is None or child.poll() is None or condition(), child.log.read_text()[-3000:]
         time.sleep(0.01)
     return value
 
