@@ -125,10 +125,17 @@ class FollowerFeed:
                 )
             if bar.last and self._unfinished:
                 found = {candle.symbol: candle for candle in self._unfinished}
-                late = self.market.source != REPLAY and (bar.late or bar.warmup or bar.seq <= self._on_time_from)
+                late = self._is_late(bar)
                 moments.append(Moment(bar.time_ms, tuple(found[one] for one in self.symbols if one in found), late))
                 self._unfinished.clear()
         return moments
+
+    def _is_late(self, bar: BarMessage) -> bool:
+        board = self._subscriber.board
+        is_overtaken = bool(board and board.last_ms is not None and board.last_ms > bar.time_ms)
+        return self.market.source != REPLAY and (
+            bar.late or bar.warmup or is_overtaken or bar.seq <= self._on_time_from
+        )
 
     def _report(self, status: FeedStatus) -> None:
         if status.state != self.status.state and status.state != "retrying":

@@ -1,10 +1,12 @@
 import sys
+from contextlib import ExitStack
 
 import pytest
 import structlog
 
 from tests.exchange.conftest import adapter, serve  # noqa: F401
 from tests.live import helpers
+from tests.live.leader import Leader
 
 
 @pytest.fixture(autouse=True)
@@ -34,3 +36,15 @@ def spawn(tmp_path):
     for child in children:
         child.kill()
         child.wait()
+
+
+@pytest.fixture
+def lead():
+    with ExitStack() as stack:
+
+        def make(*arguments):
+            leader = Leader(*arguments)
+            stack.callback(leader.stack.close)
+            return leader
+
+        yield make

@@ -1,12 +1,10 @@
-"""Subscribers, followers and the monitor, over real sockets on loopback."""
+"""Subscribers and the monitor, over real sockets on loopback."""
 
 import json
 import re
-import signal
 import subprocess
 import sys
-import threading
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
@@ -15,51 +13,9 @@ import zmq
 
 from engine import monitor, paper
 from engine.core.errors import UserError
-from engine.live import addresses, tapes
-from engine.live.journal import Journal
-from engine.live.messages import Board
-from engine.live.plan import Choices, make_plan
-from engine.live.segments import open_desk
-from engine.live.session import Session
-from engine.live.sources import open_source
-from engine.plugins import load_adapter
-from tests.live.helpers import Project, files_in, journaled, traded_times, wait_for
-
-ANY_PORT = "tcp://127.0.0.1:*"
-zeromq = load_adapter("zeromq")
-
-
-class Leader:
-    """A replay that publishes, and trades only when told to."""
-
-    def __init__(self, project, address=ANY_PORT):
-        plan, stop = make_plan(Choices(config=project.config, replay=project.file, out=project.out)), threading.Event()
-        project.out.mkdir(exist_ok=True)
-        self.stack = ExitStack()
-        self.journal = self.stack.enter_context(closing(Journal(project.out, write=True)))
-        self.source = open_source(plan, None, stop)
-        desk = open_desk(plan, self.source, self.journal, stop)
-        self.session = Session(desk, self.source.feed, self.journal, Board(folder="out"), stop)
-        publisher = self.stack.enter_context(closing(zeromq.open_publisher([address])))
-        publisher.start(project.out, self.session.board)
-        self.session.publish, self.address = publisher.publish, publisher.address
-        self.stack.enter_context(addresses.announced(project.out, self.address))
-
-    def trade(self, count):
-        until = self.session.desk.until
-        self.session.take(tapes.cut(self.source.file, until, until + count))
-
-
-@pytest.fixture
-def lead():
-    with ExitStack() as stack:
-
-        def make(*arguments):
-            leader = Leader(*arguments)
-            stack.callback(leader.stack.close)
-            return leader
-
-        yield make
+from engine.live import addresses
+from tests.live.helpers import Project, journaled, wait_for
+from tests.live.leader import ANY_PORT, zeromq
 
 
 @pytest.fixture
@@ -178,74 +134,6 @@ def test_two_runs_take_a_default_port_each_and_a_chosen_one_must_be_free(project
         assert addresses.address_in(Path("b")).startswith("tcp://127.0.0.1:")
         with pytest.raises(UserError, match=f"cannot publish on {first.address}"):
             project.replay("--publish", first.address)
-
-
-def test_a_follower_of_a_replay_writes_the_same_files(tmp_path, lead):
-    project = Project(tmp_path, data="[split]\ntest = 0.7\n")
-    leader, follower = lead(project), tmp_path / "follower"
-    leader.trade(100)
-    project.paper("--feed", leader.address, "--max-bars", 60, out=follower)
-    leader.trade(1000)
-    leader.session.end = "finished"
-    project.paper("--feed", project.out, out=follower)
-    project.replay(out=tmp_path / "alone")
-    assert files_in(follower) == files_in(tmp_path / "alone")
-    with pytest.raises(UserError, match="the followed run is on replay bars 1m, but this one asks for 1h"):
-        project.paper("--feed", leader.address, "--timeframe", "1h", out=tmp_path / "hourly")
-
-
-def test_those_who_wait_for_a_short_replay_get_all_of_it(project, spawn):
-    with closing(zeromq.open_publisher([ANY_PORT])) as free:
-        address = free.address
-    follower = spawn("engine.paper", project.arguments("--feed", address, out=project.folder / "follower"))
-    watcher = spawn("engine.monitor", [address])
-    for child in (follower, watcher):
-        wait_for(lambda child=child: "to answer" in child.log.read_text(), child)
-    project.replay("--publish", address)
-    assert follower.wait(200) == watcher.wait(200) == 0
-    assert files_in(project.folder / "follower") == files_in(project.out)
-    assert watcher.log.read_text().splitlines()[1:] == [
-        msgspec.json.encode(one).decode() for one in journaled(project.out)
-    ]
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-def test_a_follower_shares_the_exchange_connection_and_outlives_its_leader(tmp_path, serve, spawn):
-    exchange = serve(symbols=["BTC/USDT", "ETH/USDT"])
-    project, follower = Project(tmp_path, data=exchange.toml()), tmp_path / "follower"
-    arguments = project.arguments("--publish", ANY_PORT)
-    leader = spawn("engine.paper", arguments)
-    wait_for(lambda: addresses.address_in(project.out), leader)
-    own = [
-        "--feed",
-        project.out,
-        "--strategy",
-        "sma_cross",
-        "--symbol",
-        "ETH/USDT",
-        "--out",
-        follower,
-        "--publish",
-        "off",
-    ]
-    second = spawn("engine.paper", [*own, "--no-report", "--max-bars", 81])
-    wait_for(lambda: traded_times(follower) is not None, second)
-    exchange.close_candles(1)
-    wait_for(lambda: traded_times(follower), second)
-    leader.send_signal(signal.SIGKILL)
-    leader.wait()
-    exchange.close_candles(81)
-    spawn("engine.paper", arguments)
-    assert second.wait() == 0
-
-    bars = journaled(follower, "bar")
-    assert [(bar.symbol, bar.close) for bar in bars] == [
-        ("ETH/USDT", one) for one in exchange.bars["ETH/USDT"]["close"][:181]
-    ]
-    assert [bar.late for bar in bars[100:102]] == [False, True]
-    assert journaled(follower, "segment")[0].broker.tick == 0.01
-    assert len(exchange.asked("markets")) == 2  # the leader's two starts
-    assert project.verify(follower) == 0
 
 
 @pytest.mark.parametrize("text", ["", "ipc://x", "tcp://127.0.0.1", "127.0.0.1:99999", "runs/none"])

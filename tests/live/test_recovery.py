@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from engine import paper
 from engine.core.errors import UserError
 from engine.live.recovery import Rerun
 from tests.live.helpers import BUSY, STRATEGIES, Project, events, files_in, fills_in, journaled, rows
@@ -84,6 +85,15 @@ def test_a_new_segment_keeps_the_accounts_and_the_history(project, capsys):
     closed, current = capsys.readouterr().out.splitlines()
     assert closed.startswith("segment 1 (closed): differs") and "busy at the bar of" in closed
     assert current.startswith("segment 2: identical: 150 bars")
+
+
+def test_the_report_is_written_after_one_bar_and_for_a_carried_account(project):
+    arguments = [part for part in project.arguments("--replay", project.file) if part != "--no-report"]
+    report = project.out / "report.html"
+    for more in (["--max-bars", "1"], ["--max-bars", "150"], ["--max-bars", "1", "--new-segment"], []):
+        report.unlink(missing_ok=True)
+        assert paper.main([*arguments, *more]) == 0
+        assert "Paper trading on replay" in report.read_text(encoding="utf-8")
 
 
 def test_each_segment_is_verified_with_its_own_settings(project, capsys):
