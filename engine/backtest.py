@@ -44,7 +44,7 @@ def main(arguments: list[str]) -> None:
             project.settings,
             project.first_traded_step,
             name=name,
-            check_every_bar=options.check_every_bar,
+            look_ahead_check="every_bar" if options.check_every_bar else "thorough",
         )
         for name, strategy in strategies.items()
     ]

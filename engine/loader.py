@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from engine.core.errors import UserError, did_you_mean
-from engine.core.parameters import is_path, parameter_types
+from engine.core.parameters import construct, is_path, parameter_types
 from engine.core.strategy import Strategy
 from engine.plugins import find_plugin, import_plugin, split_reference
 
@@ -22,7 +22,7 @@ def make_strategy(use: str, params: dict[str, Any], base: Path | None = None) ->
         name: base / Path(value).expanduser() if base and name in paths and isinstance(value, str) else value
         for name, value in params.items()
     }
-    strategy: Strategy = kind(**placed)
+    strategy: Strategy = construct(kind, placed)
     strategy._base = base
     return strategy
 

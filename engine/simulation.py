@@ -9,6 +9,8 @@ import pandas as pd
 from engine.analysis.result import Result
 from engine.core.errors import UserError
 from engine.core.ledger import Ledger
+from engine.core.lookahead import Effort
+from engine.core.reuse import as_new
 from engine.core.settings import BrokerSettings, broker_settings
 from engine.core.strategy import Strategy
 from engine.core.tape import Tape
@@ -44,7 +46,10 @@ def run(
         raise UserError(
             f"start={start} is after the last bar, {tape.time_at(-1)}" if len(tape) else "there are no bars"
         )
-    return simulate(strategy, tape, settings, first_step, check_every_bar=check_every_bar)
+    with as_new(strategy):
+        return simulate(
+            strategy, tape, settings, first_step, look_ahead_check="every_bar" if check_every_bar else "thorough"
+        )
 
 
 def simulate(
@@ -54,11 +59,11 @@ def simulate(
     first_step: int = 0,
     *,
     name: str | None = None,
-    check_every_bar: bool = False,
+    look_ahead_check: Effort = "thorough",
     compiled: bool | None = None,
 ) -> Result:
     """`run` on a tape that is already checked. `compiled` forces or forbids the compiled loop for a VectorStrategy."""
-    trader = Trader(strategy, tape, settings, first_step, check_every_bar=check_every_bar)
+    trader = Trader(strategy, tape, settings, first_step, look_ahead_check=look_ahead_check)
     trader.start()
     if (
         isinstance(strategy, VectorStrategy)
@@ -99,7 +104,7 @@ def _run_compiled(strategy: VectorStrategy, trader: Trader) -> Ledger:
 
     steps, slots, amounts = [], [], []
     for lane, values in zip(trader.broker.lanes, trader.indicators[-1].arrays, strict=True):
-        first = max(lane.seen, strategy.warmup)
+        first = max(trader.bus.first_traded_row(lane.slot, trader.first_step), strategy.warmup)
         rows = first + changed_rows(values[first:])
         steps.append(trader.bus.decision_steps(lane.slot, rows))
         slots.append(np.full(len(rows), lane.slot))

@@ -14,10 +14,12 @@ from engine.analysis import curves, metrics, tables
 from engine.analysis.holding import hold
 from engine.analysis.summary import summarise
 from engine.analysis.trades import match_lots
+from engine.core.calendar import periods_per_year
 from engine.core.kernel.marks import worth
 from engine.core.ledger import Ledger
 from engine.core.settings import BrokerSettings
 from engine.core.tape import Tape
+from engine.core.timeframe import YEAR
 
 if TYPE_CHECKING:
     from engine.analysis.verdict import Verdict
@@ -84,6 +86,14 @@ class Result:
     def index(self) -> pd.DatetimeIndex:
         """The traded timestamps."""
         return self.tape.index[self.ledger.first_step : self.ledger.last_step + 1]
+
+    @cached_property
+    def periods_per_year(self) -> float | None:
+        """From the traded bars, if there are enough to tell: symbols listed since may have changed the calendar."""
+        times = self.tape.times[self.ledger.first_step : self.ledger.last_step + 1]
+        if 1 < len(times) < len(self.tape) and times[-1] - times[0] >= YEAR // 2:
+            return periods_per_year(times, self.tape.bar_length)
+        return self.tape.periods_per_year
 
     @cached_property
     def equity_curve(self) -> NDArray[np.float64]:

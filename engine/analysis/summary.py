@@ -25,7 +25,7 @@ def summarise(result: Result) -> dict[str, Any]:
         "start": tape.time_at(ledger.first_step).isoformat() if bars else None,
         "end": tape.time_at(ledger.last_step).isoformat() if bars else None,
         "bars": bars,
-        "periods_per_year": tape.periods_per_year,
+        "periods_per_year": result.periods_per_year,
         **_account(result),
         **_risk(result),
         **_against_holding(result),
@@ -55,7 +55,7 @@ def _account(result: Result) -> dict[str, Any]:
 
 
 def _risk(result: Result) -> dict[str, Any]:
-    tape, ledger, returns, per_year = result.tape, result.ledger, result.returns, result.tape.periods_per_year
+    tape, ledger, returns, per_year = result.tape, result.ledger, result.returns, result.periods_per_year
     falls = metrics.drawdowns(metrics.with_opening(result.equity_curve, result.starting_equity))
     peak, end = metrics.longest_drawdown(falls)
     first = ledger.last_step + 1 - len(falls)
@@ -82,7 +82,7 @@ def _against_holding(result: Result) -> dict[str, Any]:
     if own_lead != market_lead:
         own, market = np.pad(own, (1 - own_lead, 0)), np.pad(market, (1 - market_lead, 0))
     shared = min(len(own), len(market))
-    alpha, beta = metrics.alpha_and_beta(own[:shared], market[:shared], result.tape.periods_per_year)
+    alpha, beta = metrics.alpha_and_beta(own[:shared], market[:shared], result.periods_per_year)
 
     solvent = slice(None) if not len(equity) or equity.min() > 0 else equity > 0
     net, gross = (
@@ -112,7 +112,7 @@ def _trading(result: Result) -> dict[str, Any]:
         "trades": len(pnl),
         "win_rate": ratio(int(np.count_nonzero(pnl > 0)), len(pnl)),
         "profit_factor": ratio(float(pnl[pnl > 0].sum()), -float(pnl[pnl < 0].sum())),
-        "turnover": ratio(ratio(traded, mean_equity), ratio(len(equity), result.tape.periods_per_year)),
+        "turnover": ratio(ratio(traded, mean_equity), ratio(len(equity), result.periods_per_year)),
     }
 
 

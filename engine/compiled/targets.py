@@ -25,15 +25,17 @@ def follow_targets(
     lengths = np.array([len(series) for series in tape.series])
     ends = np.cumsum(lengths)
     columns = tuple(_joined([getattr(series, name) for series in tape.series]) for name in ("times", *FIELDS))
-    # A forced exit needs a position, which needs a fill: one per target or, under the volume cap, one per bar.
-    most_entries = len(steps) + (int(ends[-1]) if account.max_volume_share else 0)
-    most_forced = 0 if account.cash_only else most_entries
+    # A target fills once, unless it waits for volume or for another symbol's sale: then at most once a bar.
+    may_wait = account.max_volume_share or (len(lengths) > 1 and lengths.min() < len(tape))
+    most_entries = len(steps) + (int(ends[-1]) if may_wait else 0)
+    most_forced = 0 if account.cash_only else most_entries  # each needs a position, which needs a fill
+    # A forced exit fills when it is made, then as a target does, and once more if the account is wiped out.
     book = ArrayBook(
         account=as_records([account], ACCOUNT),
         holdings=as_records(broker.lanes, HOLDING),
         orders=np.zeros(len(steps) + most_forced, TICKET),
         pending=np.empty(6 * len(lengths), np.int64),
-        fills=np.empty(most_entries + most_forced, FILL),
+        fills=np.empty(most_entries + 3 * most_forced, FILL),
         interest=np.empty(len(tape) if account.borrow_rate else 0, INTEREST),
         counts=np.zeros(1, COUNTS),
     )

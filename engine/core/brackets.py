@@ -21,6 +21,8 @@ def follow_fill(broker: Broker, lane: Lane, order: Order, qty: float, price: flo
             broker.withdraw(sibling, OTHER_LEG_FILLED)
         else:
             sibling.amount = order.amount
+    if order.parent_id and (entry := broker.orders[order.parent_id - 1]).state == OPEN and entry is not order:
+        broker.withdraw(entry, POSITION_CLOSED)  # what the volume cap has left of it
     # All legs guard one side, so the first tells whether that side is still held.
     if lane.legs and next(iter(lane.legs.values())).direction * lane.position >= 0:
         for leg in list(lane.legs.values()):

@@ -16,7 +16,6 @@ from engine.core.ledger import FillLog, FillRow, InterestRow, Ledger, pack_fill
 from engine.core.orders import Order
 from engine.core.settings import BrokerSettings, market_rules, open_account
 from engine.core.tape import Tape
-from engine.core.timeframe import DAY, SECOND
 
 
 class Broker:
@@ -81,15 +80,9 @@ class Broker:
             self.due_at_close.append(self.orders[-1])  # filled together, so that a rebalance sells first
         return self.orders[order_id - 1] if order_id else None
 
-    def delay(self, lane: Lane, order: Order) -> None:
-        """Keep an order placed on another symbol's bar from any bar that opened before that one closed."""
-        step = self.account.step
-        if step >= 0 and lane.step != step:
-            order.not_before = int(self.tape.times[step] + min(self.tape.bar_length, DAY)) / SECOND
-            lane.delay(order)
-
     def cancel(self, order: Order) -> None:
-        if order.state == OPEN and order.cause != state.MARGIN_CALL:
+        ours = order.id <= len(self.orders) and self.orders[order.id - 1] is order
+        if ours and order.state == OPEN and order.cause != state.MARGIN_CALL:
             self.withdraw(order, state.BY_STRATEGY)
 
     def admit(self, lane: Lane, order: Order) -> None:
@@ -106,7 +99,13 @@ class Broker:
                 lane.wake()
             due += lane.watched.values()
 
-        if len(due) == 1 and account.cash_only and (order := due[0]).protection is None:
+        # A target may have to wait for another symbol's sale, so it is alone only if nothing else is open.
+        if (
+            len(due) == 1
+            and account.cash_only
+            and (order := due[0]).protection is None
+            and (self.open_count == 1 or order.sizing < state.TARGET_UNITS)
+        ):
             qty, price, fee, maker = match_alone(account, self.lanes, order)
             if qty != 0.0 or order.state != OPEN:
                 self.record(order, qty, price, fee, maker)
@@ -153,7 +152,7 @@ class Broker:
             self.fills.packed += row
             if self.reports_fills:
                 self.notices.append(self.describe(self.fills[-1]))
-            if lane.legs or order.protection is not None:
+            if lane.legs or order.parent_id > 0 or order.protection is not None:
                 brackets.follow_fill(self, lane, order, qty, price)
         elif order.state == REJECTED and self.reports_rejections:
             time = self.tape.time_at(max(self.account.step, 0))

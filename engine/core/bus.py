@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.core.aggregate import Aggregator
+from engine.core.aggregate import Aggregator, period_start
 from engine.core.events import Bar
 from engine.core.lane import Lane, Lanes
 from engine.core.tape import Tape
@@ -35,6 +35,13 @@ class BarBus:
             return step
         last_steps, prompt = self.aggregator.last_steps(self.shown.times)
         return int(np.count_nonzero(last_steps + ~prompt < step))
+
+    def first_traded_row(self, slot: int, step: int) -> int:
+        """The first of a symbol's bars that the strategy is called on, in a run that starts at `step`."""
+        series, time = self.shown.series[slot], self.tape.times[step : step + 1]
+        if not len(time):
+            return len(series)
+        return series.rows_before(period_start(time, self.shown.bar_length)[0] if self.aggregator else time[0])
 
     def decision_steps(self, slot: int, rows: NDArray[np.intp]) -> NDArray[np.intp]:
         """The steps after which the strategy gets these of a symbol's bars."""

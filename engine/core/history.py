@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from numpy.typing import NDArray
 
 from engine.core.errors import did_you_mean
 from engine.core.lane import Lane
-from engine.core.lookahead import BarFunction, check_extension, check_look_ahead, evaluate
+from engine.core.lookahead import BarFunction, Effort, check_extension, check_look_ahead, evaluate
 from engine.core.series import BarSeries
+
+_NOT_A_VALUE = "an indicator is a series; its current value is indicator[-1]"
 
 
 class History:
@@ -68,11 +71,11 @@ class Focus:
 class IndicatorValues:
     """One function's output for every symbol, over all the bars known so far."""
 
-    def __init__(self, function: BarFunction, series: list[BarSeries], lanes: list[Lane], every_bar: bool) -> None:
+    def __init__(self, function: BarFunction, series: list[BarSeries], lanes: list[Lane], effort: Effort) -> None:
         self.function = function
         self.series = series
         self.lanes = {lane.symbol: lane for lane in lanes}
-        self.every_bar = every_bar
+        self.effort = effort
         self.arrays: list[NDArray[Any]] = [np.empty(0)] * len(series)
         self.readers: list[Any] = list(self.arrays)
         self.update()
@@ -86,7 +89,7 @@ class IndicatorValues:
             values = evaluate(self.function, frame)
             check_extension(self.function, frame, old, values)
             if len(values) > len(old) + 1:
-                check_look_ahead(self.function, frame, values, len(old), slot, self.every_bar)
+                check_look_ahead(self.function, frame, values, len(old), slot, self.effort)
             self.arrays[slot] = values
             # A memoryview hands out Python numbers, several times faster than numpy's.
             self.readers[slot] = values.data if values.ndim == 1 else values
@@ -127,7 +130,14 @@ class Indicator:
         return np.array(self._so_far(), dtype, copy=copy)
 
     def __bool__(self) -> bool:
-        raise TypeError("an indicator is a series; its current value is indicator[-1]")
+        raise TypeError(_NOT_A_VALUE)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Number):
+            raise TypeError(_NOT_A_VALUE)
+        return self is other
+
+    __hash__ = object.__hash__
 
     def _so_far(self) -> NDArray[Any]:
         lane = self._focus.lane

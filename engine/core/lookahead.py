@@ -4,21 +4,21 @@ The check cuts the bars short and computes again: an honest function gives the s
 """
 
 from collections.abc import Callable
-from random import Random
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from engine.core.cuts import choose_cuts
 from engine.core.errors import LookAheadError, UserError
 
 BarFunction = Callable[[pd.DataFrame], Any]
+Effort = Literal["light", "thorough", "every_bar"]
 
 _TOLERANCE = 1e-9
 _COMPARED_ROWS = 2048  # before each cut, where a leak shows
-_CHEAP_ROWS = 4096  # up to here, a cut costs little more than the call
-_CHEAP_CUTS = 3  # of each kind
+_ENOUGH_ROWS = 512  # for any usual window
 _THOROUGH_SYMBOLS = 3  # one function serves all symbols, so the rest get fewer cuts
 
 
@@ -28,6 +28,8 @@ def evaluate(function: BarFunction, bars: pd.DataFrame) -> NDArray[Any]:
 
 
 def _as_values(function: BarFunction, output: Any, index: pd.Index) -> NDArray[Any]:
+    if isinstance(output, tuple) and all(np.shape(line) == (len(index),) for line in output):
+        output = np.column_stack(output)  # several lines, as TA-Lib gives them
     if isinstance(output, pd.Series | pd.DataFrame):
         if isinstance(output.index, pd.DatetimeIndex) and not _same_times(output.index, index):
             raise UserError(
@@ -56,10 +58,12 @@ def check_look_ahead(
     values: NDArray[Any],
     first: int = 0,
     slot: int = 0,
-    every_bar: bool = False,
+    effort: Effort = "thorough",
 ) -> None:
     """Raise LookAheadError if `values`, from row `first` on, change when later bars are taken away."""
-    cuts = range(first + 1, len(bars)) if every_bar else _choose_cuts(values, first, slot)
+    every_bar, thorough = effort == "every_bar", effort == "thorough" and slot < _THOROUGH_SYMBOLS
+    close = bars["close"].to_numpy()
+    cuts = range(first + 1, len(bars)) if every_bar else choose_cuts(values, close, first, thorough, slot)
     failure = None
     for cut in cuts:
         try:
@@ -71,7 +75,7 @@ def check_look_ahead(
             continue
         failure = None
         _compare(function, bars, shorter, values, 0 if every_bar else max(cut - _COMPARED_ROWS, 0))
-    if failure and len(bars) > _CHEAP_ROWS // 8:
+    if failure and len(bars) > _ENOUGH_ROWS:
         raise UserError(f"{_name(function)} cannot be checked for look-ahead, since it fails on fewer bars: {failure}")
 
 
@@ -79,54 +83,6 @@ def check_extension(function: BarFunction, bars: pd.DataFrame, old: NDArray[Any]
     """Raise LookAheadError if new bars changed the values of the earlier ones."""
     if len(old):
         _compare(function, bars, old, new, max(len(old) - _COMPARED_ROWS, 0))
-
-
-def _choose_cuts(values: NDArray[Any], first: int, slot: int) -> list[int]:
-    """Counts of bars to keep: early, at random, and ending on the rows where the output does something unusual."""
-    count = len(values)
-    random = Random(count + slot)
-    thorough = slot < _THOROUGH_SYMBOLS
-    table = values.reshape(count, -1)[first:]
-    rows = [random.randrange(len(table) // 2, len(table))]
-    if thorough:
-        rows += [0, 4, random.randrange(min(len(table), _CHEAP_ROWS))]
-    for column in random.sample(range(table.shape[1]), min(table.shape[1], 8 if thorough else 1)):
-        series = table[:, column]
-        changes = changes_of(series)
-        if thorough and table.shape[1] == 1:
-            rows += _telling_rows(series[:_CHEAP_ROWS], changes[: changes.searchsorted(_CHEAP_ROWS)], _CHEAP_CUTS)
-            rows += random.choices(changes[: _CHEAP_ROWS // 32].tolist(), k=_CHEAP_CUTS) if len(changes) else []
-        rows += _telling_rows(series, changes, 1)
-    return sorted({first + row + 1 for row in rows if first + row + 1 < count})
-
-
-def changes_of(series: NDArray[Any]) -> NDArray[np.intp]:
-    """The rows whose value is not the previous row's. NaN after NaN is no change."""
-    changes = np.flatnonzero(series[1:] != series[:-1]) + 1
-    if series.dtype.kind == "f" and (missing := np.isnan(series[changes])).any():
-        changes = changes[~(missing & np.isnan(series[changes - 1]))]
-    return changes
-
-
-def _telling_rows(series: NDArray[Any], changes: NDArray[np.intp], each: int) -> list[int]:
-    """A rare signal shows as a large jump or a short-lived value; a back-fill, as a long-lived one."""
-    if not len(changes):
-        return []
-    if series.dtype.kind == "b":
-        jumps = np.ones(min(each, len(changes)))  # all alike, so the first will do
-    else:
-        with np.errstate(invalid="ignore", over="ignore"):
-            jumps = np.abs(series[changes].astype(np.float64) - series[changes - 1])
-    lives = np.append(changes[1:], len(series)) - changes
-    rows = [changes[0]]
-    if (undefined := np.isnan(jumps)).any():
-        rows += list(changes[undefined][:each])
-        jumps[undefined] = 0.0
-    if each == 1:
-        return [int(row) for row in (*rows, changes[jumps.argmax()], changes[lives.argmin()])]
-    for score in (jumps, -lives, lives):
-        rows += list(changes[np.argsort(-score, kind="stable")[:each]])
-    return [int(row) for row in (*rows, max(changes[0] - 2, 0))]
 
 
 def _compare(function: BarFunction, bars: pd.DataFrame, shorter: NDArray[Any], full: NDArray[Any], first: int) -> None:

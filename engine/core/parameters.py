@@ -26,7 +26,7 @@ class Required:
         self.name = name
 
     def __get__(self, instance: object, owner: type) -> Any:
-        raise MissingParameterError(f"{owner.__name__} needs the parameter {self.name!r}; give it in `params`")
+        raise _missing(owner, self.name)
 
 
 @cache
@@ -45,8 +45,34 @@ def checked_parameters(kind: type, given: dict[str, Any]) -> dict[str, Any]:
     types = parameter_types(kind)
     defaults = {name: inspect.getattr_static(kind, name, None) for name in types}
     values = {name: copy.copy(value) for name, value in defaults.items() if isinstance(value, list | dict | set)}
+    return values | _converted(kind, given, types)
+
+
+def construct(kind: type, given: dict[str, Any]) -> Any:
+    """An instance with checked parameters, even if the class has an `__init__` of its own, as a dataclass has."""
+    accepted = inspect.signature(kind).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
+        return kind(**given)
+    hints = {name: parameter.annotation for name, parameter in accepted.items()}
+    types = {name: Any if hint is inspect.Parameter.empty else _resolve(hint, kind) for name, hint in hints.items()}
+    values = _converted(kind, given, types | parameter_types(kind))
+    for name, parameter in accepted.items():
+        if (
+            parameter.default is parameter.empty
+            and parameter.kind is not parameter.VAR_POSITIONAL
+            and name not in given
+        ):
+            raise _missing(kind, name)
+    instance = kind(**{name: value for name, value in values.items() if name in accepted})
+    for name in values.keys() - accepted.keys():
+        setattr(instance, name, values[name])
+    return instance
+
+
+def _converted(kind: type, given: dict[str, Any], types: dict[str, Any]) -> dict[str, Any]:
+    values = {}
     for name, value in given.items():
-        if name not in types or isinstance(defaults[name], property):
+        if name not in types or isinstance(inspect.getattr_static(kind, name, None), property):
             raise UserError(f"{kind.__name__} has no parameter {name!r}; {did_you_mean(name, types)}")
         try:
             values[name] = _as_type(value, types[name])
@@ -56,6 +82,10 @@ def checked_parameters(kind: type, given: dict[str, Any]) -> dict[str, Any]:
                 f"{kind.__name__} parameter {name} = {value!r:.80}: {problem[0].lower()}{problem[1:]}"
             ) from None
     return values
+
+
+def _missing(kind: type, name: str) -> MissingParameterError:
+    return MissingParameterError(f"{kind.__name__} needs the parameter {name!r}; give it in `params`")
 
 
 def is_path(hint: Any) -> bool:

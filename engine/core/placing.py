@@ -84,8 +84,6 @@ def order_method(name: str, direction: float, doc: str) -> OrderMethod:
         if tag:
             order.tag = str(tag)
         broker.submit(lane, order)
-        if symbol is not None and lane is not strategy._focus.lane:
-            broker.delay(lane, order)
         return order
 
     place.__name__, place.__qualname__, place.__doc__ = name, f"Strategy.{name}", doc

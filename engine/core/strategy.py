@@ -104,6 +104,8 @@ class Strategy:
 
     def indicator(self, function: BarFunction) -> Indicator:
         """The values of `function`, which maps a DataFrame of bars to one value per bar. It may not look ahead."""
+        if not hasattr(self, "_trader"):
+            raise RuntimeError("there are no bars yet; call indicator() in on_start, not in __init__")
         return self._trader.add_indicator(function)
 
     def add_note(self, text: str) -> None:
@@ -127,25 +129,21 @@ class Strategy:
         order = self._broker.target(lane, TARGET_WEIGHT if qty is None else TARGET_UNITS, float(amount))
         if order and order.step == self._broker.account.step:
             order.tag = str(tag or "")
-            if lane is not self._focus.lane:
-                self._broker.delay(lane, order)
         return order
 
     def close(self, symbol: str | None = None, *, tag: str = "") -> Order | None:
         """Close the position at the market, long or short."""
         return Strategy.target(self, 0.0, symbol=symbol, tag=tag)
 
-    def cancel(self, order: Order) -> None:
+    def cancel(self, order: Order | None) -> None:
         """Cancel an order, if it is still open."""
-        self._broker.cancel(order)
+        if order is not None:
+            self._broker.cancel(order)
 
     def cancel_all(self, symbol: str | None = None) -> None:
         """Cancel the symbol's open orders, protective legs included."""
         for order in self._lane(symbol).open.values():
             self._broker.cancel(order)
-
-    def _prepare(self) -> None:
-        """The engine's own set-up, after `on_start`."""
 
     def _lane(self, symbol: str | None) -> Lane:
         if symbol is None:

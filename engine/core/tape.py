@@ -11,17 +11,18 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from engine.core.calendar import periods_per_year, trades_through_weekends
+from engine.core.clocks import by_date, common_bar_length, find_overlap
 from engine.core.errors import UserError
 from engine.core.series import BarSeries, Column, as_datetime, time_index
 from engine.core.settings import BrokerSettings
-from engine.core.timeframe import DAY, WEEK, format_timeframe, infer_bar_length
+from engine.core.timeframe import DAY
 
 
 class Tape:
     def __init__(self, series: list[BarSeries], bar_length: int | None = None, notes: list[str] | None = None) -> None:
         self.series = series
         self.symbols = [one.symbol for one in series]
-        self.bar_length = _common_bar_length(series) if bar_length is None else bar_length
+        self.bar_length = common_bar_length(series) if bar_length is None else bar_length
         self.notes = notes or []
         self._timeline = Column(_union([one.times for one in series]))
         self.times: NDArray[np.int64] = self._timeline.values
@@ -34,7 +35,18 @@ class Tape:
             for symbol, frame in frames.items()
             for note in frame.attrs.get("notes", ())
         ]
-        return cls([BarSeries.of(symbol, frame) for symbol, frame in frames.items()], bar_length, notes)
+        tape = cls([BarSeries.of(symbol, frame) for symbol, frame in frames.items()], bar_length, notes)
+        overlap = find_overlap(tape.series, tape.times, tape.bar_length)
+        if overlap and tape.bar_length >= DAY:
+            notes = [*notes, "The symbols' bars are stamped at different hours, and were matched by their dates."]
+            tape = cls([BarSeries.of(*pair) for pair in by_date(frames).items()], tape.bar_length, notes)
+            overlap = find_overlap(tape.series, tape.times, tape.bar_length)
+        if overlap:
+            raise UserError(
+                f"{overlap}, so a close would show before that open; give bars that start at the same times, "
+                "such as shorter ones with `timeframe` on the strategy"
+            )
+        return tape
 
     def __len__(self) -> int:
         return len(self.times)
@@ -71,6 +83,8 @@ class Tape:
             stamp = pd.NaT
         if pd.isna(stamp) or isinstance(time, int | float):
             raise UserError(f"{time!r} is not a date or a time, such as '2024-03-01'")
+        if self.bar_length >= DAY:
+            stamp = stamp.tz_localize(None)  # a daily bar keeps its calendar date in any time zone
         return int(self.times.searchsorted(stamp.as_unit("ns").value))
 
     def rows_before(self, step: int) -> list[int]:
@@ -111,20 +125,3 @@ def _union(times: list[NDArray[np.int64]]) -> NDArray[np.int64]:
     longest = max(times, key=len)
     others = [one for one in times if one is not longest and not np.array_equal(one, longest)]
     return np.unique(np.concatenate([longest, *others])) if others else longest
-
-
-def _common_bar_length(series: list[BarSeries]) -> int:
-    lengths = [(infer_bar_length(one.times), one) for one in series if len(one) > 1]
-    if not lengths:
-        return 0
-    shortest, finest = min(lengths, key=lambda pair: pair[0])
-    for length, one in lengths:
-        # A thinly traded symbol, or a few days around a weekend, only looks coarser.
-        few_days = shortest == DAY and length < WEEK and len(one) < 5
-        if length == shortest or few_days or np.diff(one.times).min() <= shortest:
-            continue
-        raise UserError(
-            f"{finest.symbol} has {format_timeframe(shortest)} bars and {one.symbol} has {format_timeframe(length)} "
-            "bars, so the longer bar's close would show early; give one bar length, and set `timeframe` on the strategy"
-        )
-    return shortest

@@ -12,7 +12,7 @@ MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 WEEK = 7 * DAY
-MONTH = 30 * DAY  # nominal: it stands for calendar months
+MONTH = 2_629_800 * SECOND  # the mean, which stands for calendar months, and cannot be taken for a count of days
 YEAR = 365 * DAY
 
 _UNITS = {"M": MONTH, "w": WEEK, "d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND}

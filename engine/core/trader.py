@@ -13,11 +13,12 @@ from engine.core.events import Fill
 from engine.core.history import Focus, History, Indicator, IndicatorValues
 from engine.core.lane import Lane, Lanes
 from engine.core.ledger import Ledger
-from engine.core.lookahead import BarFunction
+from engine.core.lookahead import BarFunction, Effort
 from engine.core.opening import Opening, restore
 from engine.core.settings import BrokerSettings
 from engine.core.strategy import Strategy
 from engine.core.tape import Tape
+from engine.core.vector import VectorStrategy, compute_targets
 
 
 @dataclass(frozen=True)
@@ -55,21 +56,21 @@ class Trader:
         settings: BrokerSettings,
         first_step: int = 0,
         *,
-        check_every_bar: bool = False,
+        look_ahead_check: Effort = "thorough",
         opening: Opening | None = None,
     ) -> None:
         self.strategy = strategy
         self.tape = tape
         self.settings = tape.settle(settings)
         self.first_step = first_step
-        self.check_every_bar = check_every_bar
+        self.look_ahead_check = look_ahead_check
         self.notes: list[str] = []
         self.bus = BarBus(tape, strategy.timeframe)
         self.broker = broker = Broker(self.settings, tape)
         broker.reports_fills = overrides(strategy, "on_fill")
         broker.reports_rejections = overrides(strategy, "on_reject")
 
-        self.first_shown = self._shown = self.bus.shown_before(first_step)
+        self._shown = self.bus.shown_before(first_step)
         broker.turn_to(first_step - 1)
         for lane, seen in zip(broker.lanes, self.bus.shown.rows_before(self._shown), strict=True):
             lane.row = seen - 1
@@ -98,7 +99,8 @@ class Trader:
         timeframe = self.strategy.timeframe
         with self._blame("in on_start"):
             self.strategy.on_start()
-            self.strategy._prepare()
+            if isinstance(self.strategy, VectorStrategy):
+                compute_targets(self.strategy)
         if self.strategy.timeframe != timeframe:
             raise UserError(f"{type(self.strategy).__name__}.timeframe must be set on the class, not in on_start")
         warmup = self.strategy.warmup
@@ -131,7 +133,7 @@ class Trader:
 
     def add_indicator(self, function: BarFunction) -> Indicator:
         self.bus.update()
-        values = IndicatorValues(function, self.bus.shown.series, self.broker.lanes, self.check_every_bar)
+        values = IndicatorValues(function, self.bus.shown.series, self.broker.lanes, self.look_ahead_check)
         self.indicators.append(values)
         return Indicator(values, self._focus)
 
@@ -154,7 +156,7 @@ class Trader:
                 if broker.open_count > 0 or account.borrowed > 0.0:
                     broker.match(lanes)
             if finishing is not None and (lanes := next(finishing)):
-                self._finish_period(lanes)
+                lanes = self._finish_period(lanes)
             if notices:
                 self._deliver()
             for lane in lanes:
@@ -168,13 +170,15 @@ class Trader:
             if step == last:
                 break
 
-    def _finish_period(self, lanes: Lanes) -> None:
+    def _finish_period(self, lanes: Lanes) -> Lanes:
+        """Returns the lanes that get an `on_bar`: none, for a period that ended before the first traded bar."""
         self._shown += 1
         for lane in lanes:
             lane.shown = next(lane.coming_periods)
             lane.row += 1
             if lane.parked or lane.watched:
                 self.broker.expire(lane)
+        return lanes if self.step >= self.first_step else ()
 
     def _deliver(self) -> None:
         # Only those already waiting: a hook that trades at the close must not call itself for ever.

@@ -1,16 +1,17 @@
 """Strategies that give all their positions at once."""
 
+from math import isnan
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from engine.core.cuts import changes_of
 from engine.core.errors import UserError
 from engine.core.events import Bar
 from engine.core.history import Indicator
 from engine.core.kernel.state import TARGET_UNITS, TARGET_WEIGHT
-from engine.core.lookahead import changes_of
 from engine.core.strategy import Strategy
 
 
@@ -19,25 +20,26 @@ class VectorStrategy(Strategy):
 
     sizing: Literal["units", "weight"] = "units"
 
-    _wanted: Indicator
-    _last: dict[str, float]
+    _target_values: Indicator
+    _last_targets: dict[str, float]
 
     def targets(self, bars: pd.DataFrame) -> Any:
         """The position wanted after each of one symbol's bars. NaN, or the last value again, places no order."""
         raise NotImplementedError(f"{type(self).__name__} must define targets(self, bars)")
 
     def on_bar(self, bar: Bar) -> None:
-        wanted = self._wanted[-1]
-        if wanted == wanted and wanted != self._last.get(bar.symbol):
-            self._last[bar.symbol] = wanted
+        wanted = self._target_values[-1]
+        if not isnan(wanted) and wanted != self._last_targets.get(bar.symbol):
+            self._last_targets[bar.symbol] = wanted
             self._broker.target(self._focus.lane, target_sizing(self), float(checked_targets(self, wanted)))
 
-    def _prepare(self) -> None:
-        target_sizing(self)
-        self._wanted = self.indicator(self.targets)
-        if any(values.ndim != 1 for values in self._trader.indicators[-1].arrays):
-            raise UserError(f"{type(self).__name__}.targets must give one number per bar, not a table")
-        self._last = {}
+
+def compute_targets(strategy: VectorStrategy) -> None:
+    target_sizing(strategy)
+    strategy._target_values = strategy.indicator(strategy.targets)
+    strategy._last_targets = {}
+    if any(values.ndim != 1 for values in strategy._trader.indicators[-1].arrays):
+        raise UserError(f"{type(strategy).__name__}.targets must give one number per bar, not a table")
 
 
 def target_sizing(strategy: VectorStrategy) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from engine.core.errors import UserError, did_you_mean
-from engine.core.parameters import Required, checked_parameters, is_path, parameter_types
+from engine.core.parameters import Required, checked_parameters, construct, is_path, parameter_types
 from engine.core.settings import BrokerSettings
 from engine.core.strategy import Strategy
 from engine.core.tape import Tape
@@ -81,8 +81,9 @@ class StrategySubject:
     def build(self, params: Mapping[str, Any], model: bytes | None) -> Strategy:
         # Its own lists, or one trial's changes would reach the next in series but not in parallel.
         values = {**self.fixed, **params}
-        strategy = self.kind(
-            **{name: copy.copy(one) if isinstance(one, list | dict | set) else one for name, one in values.items()}
+        strategy: Strategy = construct(
+            self.kind,
+            {name: copy.copy(one) if isinstance(one, list | dict | set) else one for name, one in values.items()},
         )
         strategy._base = self.base
         return strategy

@@ -38,7 +38,7 @@ def folds_table(folds: Sequence[Fold], account: Result) -> pd.DataFrame:
         "test_end": times[[fold.end - 1 for fold in folds]],
     }
     own, held = (_split(result, folds) for result in (account, account.holding))
-    per_year = account.tape.periods_per_year
+    per_year = account.periods_per_year
     figures = {
         "fit_score": [fold.key and fold.study.stored[fold.key].score for fold in folds],
         "test_sharpe": [metrics.sharpe(metrics.simple_returns(part), per_year) for part in own],

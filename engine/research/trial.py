@@ -16,6 +16,7 @@ from engine.analysis.overfitting import block_sums
 from engine.analysis.result import Result
 from engine.core.errors import UserError
 from engine.core.kernel.state import NEVER
+from engine.core.lookahead import Effort
 from engine.core.series import BarSeries
 from engine.core.settings import BrokerSettings
 from engine.core.tape import Tape
@@ -63,21 +64,24 @@ class Job:
         try:
             params = values_at(self.axes, task.point)
             model = self.subject.fit(params, self._tape_until(task.window.end), self.settings, task.window)
-            return self._measure(self.replay(task, model), model)
+            return self._measure(self.replay(task, model, "light"), model)
         except (Exception, SystemExit) as error:
             return Outcome(error=_describe(error))
 
-    def replay(self, task: Task, model: bytes | None) -> Result:
+    def replay(self, task: Task, model: bytes | None, check: Effort = "thorough") -> Result:
+        """Trials share their code, so each gets a light look-ahead check, and the winner the thorough one."""
         strategy = self.subject.build(values_at(self.axes, task.point), model)
         tape = self._tape_until(task.window.end)
         try:
-            return simulate(strategy, tape, self.settings, task.window.scored, name=self.subject.name)
+            return simulate(
+                strategy, tape, self.settings, task.window.scored, name=self.subject.name, look_ahead_check=check
+            )
         finally:
             release(strategy)
 
     def _measure(self, result: Result, model: bytes | None) -> Outcome:
         returns, ledger = result.returns, result.ledger
-        period_sharpe, per_year = metrics.sharpe(returns), result.tape.periods_per_year
+        period_sharpe, per_year = metrics.sharpe(returns), result.periods_per_year
         outcome = Outcome(
             sharpe=period_sharpe * math.sqrt(per_year) if period_sharpe is not None and per_year else None,
             total_return=metrics.defined(result.total_return),

@@ -63,7 +63,7 @@ class Verdict:
 
 
 def judge(winner: Result, outcomes: Collection[Outcome], settings: SweepSettings) -> Verdict:
-    count, per_year = len(outcomes), winner.tape.periods_per_year
+    count, per_year = len(outcomes), winner.periods_per_year
     sharpes = np.sort([one.period_sharpe for one in outcomes if one.period_sharpe is not None])
     variance = float(sharpes.var(ddof=1)) if len(sharpes) > 1 else 0.0
     own = moments(winner.returns)

@@ -186,11 +186,41 @@ def test_an_order_waits_for_its_own_symbols_next_bar():
     assert fills_of(result) == [(3, "buy", 1, 50)]
 
 
-def test_an_order_cannot_meet_a_bar_that_opened_before_it_was_placed():
-    on_the_hour = candles([FLAT] * 3, "2024-01-01 09:00", "1h")
-    half_past = candles([[price] * 4 for price in (10, 20, 30)], "2024-01-01 09:30", "1h")
-    result = play({"A": on_the_hour, "B": half_past}, {0: [buy(qty=1, symbol="B", good_for=1)]})
-    assert list(result.fills["price"]) == [20]  # decided at 10:00, so not at 9:30's open
+def rotate(a, b, first=(), **broker):
+    """All in A, then all into B."""
+    calls = {0: [target(weight=1)], 2: [*first, target(weight=1, symbol="B"), target(weight=0)]}
+    result = play({"A": a, "B": b}, calls, **broker)
+    assert result.summary["rejected"] == 0
+    return result.positions.iloc[-1].to_dict(), result
+
+
+def test_a_rotation_waits_for_a_sale_on_holiday():
+    held, result = rotate(candles([FLAT] * 5).drop("2024-01-03"), candles([FLAT] * 5))
+    assert held == {"A": 0, "B": 10}
+    assert fills_of(result)[1:] == [(3, "sell", 10, 100), (3, "buy", 10, 100)]
+
+
+def test_a_rotation_keeps_pace_with_a_capped_sale():
+    thin = candles([[*FLAT, 100]] * 2 + [[*FLAT, 20]] * 6)
+    assert rotate(thin, candles([FLAT] * 8), max_volume_share=0.1)[0] == {"A": 0, "B": 10}
+
+
+def test_a_rotation_is_funded_by_a_sale_queued_behind_another():
+    held, _ = rotate(candles([FLAT] * 3), candles([FLAT] * 3), first=[sell(qty=2)])
+    assert held == {"A": 0, "B": 10}
+
+
+def test_the_volume_cap_does_not_carry_a_wiped_out_account_to_a_recovery():
+    bars = [[*FLAT, 200], [*FLAT, 200], [40, 45, 39, 44, 10], [150, 150, 150, 150, 200]]
+    result = play(bars, {0: [buy(qty=20)]}, leverage=2, max_volume_share=0.1)
+    assert fills_of(result)[1:] == [(2, "sell", 1, 40), (2, "sell", 19, 44)]
+    assert result.final_equity == -124
+
+
+def test_a_stopped_out_entry_buys_no_more():
+    bars = [[*FLAT, 20], [*FLAT, 20], [100, 100, 90, 91, 20], [*FLAT, 20], [*FLAT, 20], [*FLAT, 20]]
+    result = play(bars, {0: [buy(qty=9, limit=99.6, stop_loss=95)]}, max_volume_share=0.1)
+    assert fills_of(result) == [(1, "buy", 2, 99.6), (2, "sell", 2, 95)]
 
 
 def test_settings_may_differ_by_symbol():

@@ -1,10 +1,12 @@
 import weakref
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from engine import LookAheadError, Strategy, UserError, VectorStrategy, load_strategy, run
+from engine.core.parameters import construct
 from tests.core.helpers import FLAT, candles, random_bars
 
 BARS = random_bars(3, 1500, volatility=0.01)
@@ -38,6 +40,8 @@ def trend(bars):
         lambda bars: bars["close"].shift(-1),
         lambda bars: jump(bars, 1.025),
         lambda bars: trend(bars) | jump(bars, 1.02),
+        lambda bars: (bars["close"].diff() < 0) | jump(bars, 1.02),
+        lambda bars: (bars["close"].diff() > 0) & ~(bars["close"].shift(-1) < bars["close"] * 0.98),
         lambda bars: bars["close"].rolling(5).mean().where(~jump(bars, 1.025), 0),
         lambda bars: bars["close"].rolling(30).mean().bfill(),
         lambda bars: bars["close"].diff().bfill(),
@@ -214,3 +218,47 @@ def test_a_timeframe_set_too_late_is_refused():
 
     with pytest.raises(UserError, match="timeframe must be set on the class"):
         run(BARS, Late())
+
+
+def test_an_instance_can_be_run_again():
+    class Once(Strategy):
+        units: int = 1
+        done = False
+
+        def __init__(self):
+            self.placed = []
+
+        def on_bar(self, bar):
+            if not self.done and not self.placed:
+                self.done = True
+                self.placed.append(self.buy(self.units))
+
+    strategy = Once()
+    assert list(run(BARS, strategy).fills["qty"]) == [1]
+    assert strategy.done
+    strategy.units = 2
+    assert list(run(BARS, strategy).fills["qty"]) == [2]
+
+
+def test_a_dataclass_gets_the_same_checks():
+    @dataclass
+    class Plain(Strategy):
+        go: bool = True
+
+    assert construct(Plain, {"go": False, "timeframe": "1w"}).params == {"go": False, "timeframe": "1w", "warmup": 0}
+    for params in ({"go": "False"}, {"og": True}):
+        with pytest.raises(UserError, match="go"):
+            construct(Plain, params)
+
+
+def test_a_tuple_of_lines_gives_a_row_per_bar():
+    assert list(with_indicator(lambda bars: (bars["low"], bars["high"]))[-1]) == list(BARS[["low", "high"]].iloc[-1])
+
+
+def test_comparing_a_whole_indicator_with_a_number_raises():
+    class Slip(Strategy):
+        def on_bar(self, bar):
+            return self.indicator(trend) == 1
+
+    with pytest.raises(TypeError, match=r"indicator\[-1\]"):
+        run(BARS, Slip())

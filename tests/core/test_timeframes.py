@@ -1,7 +1,10 @@
 import pandas as pd
 import pytest
 
-from engine import Strategy, UserError, run
+from engine import Strategy, UserError, VectorStrategy, run
+from engine.core.settings import broker_settings
+from engine.core.tape import Tape
+from engine.simulation import simulate
 from tests.core.helpers import FLAT, FREE, candles, play, random_bars
 
 RULES = {"open": "first", "high": "max", "low": "min", "close": "last", "volume": "sum"}
@@ -98,3 +101,53 @@ def test_feeds_of_different_bar_lengths_are_refused():
 def test_the_calendar_comes_from_the_bars(bars, per_year, gap_fill):
     summary = play(bars, {}, gap_fill=None).summary
     assert (summary["periods_per_year"], summary["gap_fill"]) == (per_year, gap_fill)
+
+
+def test_a_stray_last_row_does_not_pass_weeks_off_as_days():
+    days = random_bars(0, 210)
+    with pytest.raises(UserError, match="1w bars"):
+        play({"A": days, "B": days.iloc[[*range(0, 200, 7), 197]]}, {})
+
+
+@pytest.mark.parametrize(("freq", "offset"), [("1h", "30min"), ("7D", "3D")])
+def test_bars_that_overlap_another_symbols_are_refused(freq, offset):
+    bars = random_bars(0, 30, freq)
+    with pytest.raises(UserError, match="opens during"):
+        play({"A": bars, "B": bars.shift(freq=offset)}, {})
+
+
+def test_days_stamped_at_different_hours_are_matched_by_date():
+    bars = random_bars(0, 30)
+    result = play({"A": bars, "B": bars.shift(freq="16h")}, {0: [("buy", {"qty": 1, "symbol": "B"})]})
+    assert list(result.equity.index) == list(bars.index)
+    assert list(result.fills["price"]) == [bars["open"].iloc[1]]
+
+
+def test_thirty_days_are_not_a_month():
+    frame, _ = seen(random_bars(0, 200), timeframe="30d")
+    assert set(frame.index.diff()[1:].days) == {30}
+
+
+@pytest.mark.parametrize("market_fill", ["next_open", "close"])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_period_that_ended_before_the_start_is_history(compiled, market_fill):
+    class Always(VectorStrategy):
+        timeframe = "1d"
+
+        def targets(self, bars):
+            return bars["close"] * 0 + 1
+
+    tape = Tape.of({"A": sessions(5)})
+    settings = broker_settings({"market_fill": market_fill})
+    result = simulate(Always(), tape, settings, tape.step_at("2024-01-03"), compiled=compiled)
+    assert list(result.orders["time"]) == [pd.Timestamp("2024-01-03 20:45", tz="UTC")]
+
+
+def test_a_start_in_the_datas_own_zone_is_that_day():
+    bars = random_bars(0, 30).tz_localize(None).tz_localize("America/New_York")
+    assert play(bars, {}, start=bars.index[10]).summary["bars"] == 20
+
+
+def test_the_year_is_that_of_the_traded_bars():
+    bars = {"stock": random_bars(0, 1500, "1B"), "coin": random_bars(1, 400, start="2028-09-01")}
+    assert play(bars, {}, start="2028-09-01").summary["periods_per_year"] == pytest.approx(365, rel=0.01)

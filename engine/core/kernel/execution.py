@@ -12,12 +12,17 @@ from engine.core.kernel.sizing import aim, budget, size
 from engine.core.kernel.state import (
     ALL_CASH,
     AT_TARGET,
+    BELOW_MINIMUM,
     CANCELLED,
+    CANNOT_AFFORD,
     CAPPED,
     FILLED,
+    NEVER,
     NO_CAUSE,
+    OPEN,
     PROTECTED_UNITS,
     REJECTED,
+    SHRINKS,
     TARGET_UNITS,
     VALUE,
     WEIGHT,
@@ -43,6 +48,7 @@ def match_alone(account: Account, holdings: Sequence[Holding], order: Ticket) ->
         if quote == 0.0:
             return 0.0, 0.0, 0.0, False
     if order.sizing >= ALL_CASH:
+        account.awaits_sales = False
         mark(account, holdings, True)  # the smaller sizings need only the cash and the position
     qty, price, fee = execute(account, holding, order, quote, maker)
     return qty, price, fee, maker
@@ -63,17 +69,19 @@ def execute(account: Account, holding: Holding, order: Ticket, quote: float, mak
     if account.in_range and qty and size(account, holding, order, quote, price, rate, True)[0] != qty:
         note_ambiguity(account)  # it needs what another fill freed, which may have come later in the bar
         return 0.0, 0.0, 0.0
+    waits = cause != NO_CAUSE and awaits_funds(account, order, cause)
     if qty == 0.0:
-        refuse(order, cause)
+        if not waits:
+            refuse(order, cause)
         return 0.0, 0.0, 0.0
-    if cause != NO_CAUSE:
+    if cause != NO_CAUSE and not waits:
         order.cause = cause
 
     if order.armed:
         order.armed = False  # what the volume cap leaves of it is a market order, or a limit
     allowed = claim_volume(account, holding, qty) if account.max_volume_share > 0.0 else qty
     if allowed == qty:
-        order.state = FILLED
+        order.state = OPEN if waits else FILLED
     else:
         holding.stalled_step = order.dormant_step = account.step
         keep_remainder(account, holding, order, qty, allowed, quote)
@@ -81,6 +89,12 @@ def execute(account: Account, holding: Holding, order: Ticket, quote: float, mak
             return 0.0, 0.0, 0.0
     order.filled += allowed
     return order.direction * allowed, price, settle(account, holding, order.direction, allowed, price, rate)
+
+
+def awaits_funds(account: Account, order: Ticket, cause: int) -> bool:
+    """A target that is short of cash stays open while another symbol's sale may still bring it."""
+    short = cause == CAPPED or cause == CANNOT_AFFORD or cause == BELOW_MINIMUM
+    return short and account.awaits_sales and order.sizing >= TARGET_UNITS and order.turn != SHRINKS
 
 
 def refuse(order: Ticket, cause: int) -> None:
@@ -93,6 +107,8 @@ def refuse(order: Ticket, cause: int) -> None:
 
 def claim_volume(account: Account, holding: Holding, qty: float) -> float:
     """As much of `qty` as the cap still allows on this bar."""
+    if account.wiped_out_step != NEVER:
+        return qty  # or an account with nothing left could ride its positions back up
     if holding.volume_step != account.step:
         holding.volume_step = account.step
         holding.volume_used = 0.0

@@ -78,12 +78,15 @@ def enforce_margin(
         order.cause = MARGIN_CALL
         holding.forced_id = order.id
         if holding.step == account.step:
-            quote = holding.path_start + breach * worst_move(account, holding)
-            qty, price, fee = execute(account, holding, order, quote, False)
-            book.record(order, qty, price, fee, False)
+            force(account, holding, order, book, holding.path_start + breach * worst_move(account, holding))
             closed += 1
     if closed > 1 and breach:
         note_ambiguity(account)  # the symbols may not have been at their worst together
+
+
+def force(account: Account, holding: Holding, order: Ticket, book: Book, quote: float) -> None:
+    qty, price, fee = execute(account, holding, order, quote, False)
+    book.record(order, qty, price, fee, False)
 
 
 def close_books(account: Account, holdings: Sequence[Holding], orders: Sequence[Ticket], book: Book) -> None:
@@ -94,6 +97,9 @@ def close_books(account: Account, holdings: Sequence[Holding], orders: Sequence[
         for index in range(len(orders)):
             if orders[index].id and orders[index].state == OPEN and orders[index].cause != MARGIN_CALL:
                 book.withdraw(orders[index], WIPED_OUT)
+        for holding in holdings:
+            if holding.forced_id and holding.step == account.step and orders[holding.forced_id - 1].state == OPEN:
+                force(account, holding, orders[holding.forced_id - 1], book, holding.mark)
     shorts = (account.gross - account.net) / 2.0
     account.borrowed = (
         (shorts - account.cash if account.cash < 0.0 else shorts) if account.wiped_out_step == NEVER else 0.0

@@ -1,18 +1,22 @@
 """The order in which one timestamp fills orders. `due` holds the ids of those it may reach, oldest first."""
 
 from collections.abc import Sequence
-from typing import Final
 
 from engine.core.kernel.crossing import cross_at_open
 from engine.core.kernel.execution import execute
 from engine.core.kernel.margin import charge_interest, close_books, enforce_margin
 from engine.core.kernel.marks import mark
-from engine.core.kernel.sizing import aim, wanted
+from engine.core.kernel.sizing import aim, goal_of, wanted
 from engine.core.kernel.state import (
+    GROWS,
     NEVER,
+    NOT_REACHED,
     OPEN,
+    QUEUED,
     REJECTED,
     REPLACED,
+    REVERSES,
+    SHRINKS,
     TARGET_UNITS,
     WIPED_OUT,
     Account,
@@ -20,13 +24,6 @@ from engine.core.kernel.state import (
     Holding,
     Ticket,
 )
-
-# Turns at one price. Exposure falls before it grows, so a rebalance that fits at the end fits all the way.
-SHRINKS: Final = 0
-REVERSES: Final = 1
-GROWS: Final = 2
-QUEUED: Final = 3
-NOT_REACHED: Final = 4
 
 
 def match_timestamp(
@@ -79,14 +76,32 @@ def match_auction(
         else:
             order.turn = turn_of(account, holding, order)
             last_turn = max(last_turn, order.turn, REVERSES)
+    account.awaits_sales = False
     for turn in range(last_turn + 1):
         if turn == REVERSES:
             enforce_margin(account, holdings, orders, book, 0.0)
             account.target_equity = account.cash + account.net
+            account.awaits_sales = has_open_sales(account, holdings, orders)
         for order_id in due:
             order = orders[order_id - 1]
             if order.turn == turn and order.state == OPEN:
                 fill_in_auction(account, holdings[order.slot], order, book, at_open)
+    if account.awaits_sales and last_turn == QUEUED:  # a queued sale may have brought the cash by now
+        account.awaits_sales = has_open_sales(account, holdings, orders)
+        for order_id in due:
+            order = orders[order_id - 1]
+            if order.state == OPEN and order.sizing >= TARGET_UNITS and order.turn != NOT_REACHED:
+                fill_in_auction(account, holdings[order.slot], order, book, at_open)
+
+
+def has_open_sales(account: Account, holdings: Sequence[Holding], orders: Sequence[Ticket]) -> bool:
+    for holding in holdings:
+        if holding.target_id and holding.position and orders[holding.target_id - 1].state == OPEN:
+            order = orders[holding.target_id - 1]
+            held_up = holding.step != account.step or holding.stalled_step == account.step or order.queued
+            if held_up and abs(goal_of(account, order, holding.mark)) < abs(holding.position):
+                return True
+    return False
 
 
 def fill_in_auction(account: Account, holding: Holding, order: Ticket, book: Book, at_open: bool) -> None:

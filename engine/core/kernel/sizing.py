@@ -32,10 +32,14 @@ from engine.core.kernel.state import (
 )
 
 
+def goal_of(account: Account, order: Ticket, quote: float) -> float:
+    """The position that a target order is after, before fees and rounding."""
+    return order.amount if order.sizing == TARGET_UNITS else order.amount * max(account.target_equity, 0.0) / quote
+
+
 def aim(account: Account, holding: Holding, order: Ticket, quote: float) -> None:
     """Point a target order at its target from where the position is now."""
-    goal = order.amount if order.sizing == TARGET_UNITS else order.amount * max(account.target_equity, 0.0) / quote
-    order.direction = BUY if goal > holding.position else SELL
+    order.direction = BUY if goal_of(account, order, quote) > holding.position else SELL
 
 
 def aim_at_close(account: Account, holding: Holding, order: Ticket) -> None:

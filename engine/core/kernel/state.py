@@ -59,6 +59,13 @@ REASONS: Final = (
     "good_for ran out",
 )
 
+# Turns at one price. Exposure falls before it grows, so a rebalance that fits at the end fits all the way.
+SHRINKS: Final = 0
+REVERSES: Final = 1
+GROWS: Final = 2
+QUEUED: Final = 3
+NOT_REACHED: Final = 4
+
 # What a limit gets when a bar opens beyond it.
 GAP_OPEN: Final = 0
 GAP_BOOK: Final = 1
@@ -100,6 +107,7 @@ class Account:
     gross: float = 0.0
     target_equity: float = 0.0  # what target weights are shares of; fixed while a rebalance trades
     borrowed: float = 0.0  # at the last close
+    awaits_sales: bool = False  # a target that reduces a position is still open, for want of a bar or of volume
     in_range: bool = False
     withheld: float = 0.0  # buying power that fills inside this bar's range freed
     wiped_out_step: int = NEVER
