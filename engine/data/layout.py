@@ -167,5 +167,7 @@ def _pick_fields(table: Table, roles: dict[int, tuple[str, int]], chosen: dict[s
         raise guesses.needs_columns(table, "there seem to be highs and lows, but no column is named as one")
     volumes = sorted((column for column in roles if roles[column][0] == "volume"), key=roles.__getitem__)
     if volumes and "volume" not in fields:
+        # Beside a column called volume, "amount" is the units at some exchanges and the money at others.
+        volumes += [column for column in unknown if table.names and table.names[column].strip().lower() == "amount"]
         fields["volume"] = guesses.best_volume(table, volumes, fields["close"])
     return fields

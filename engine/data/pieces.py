@@ -81,6 +81,9 @@ class Reading:
             rows, times = rows[wanted], times[wanted]
         values = {field: self._column(field, column, rows) for field, column in fields.items()}
         values.setdefault("volume", np.zeros(len(rows)))
+        if "publisher_id" in (table.names or ()) and (values["close"] >= 1e6).any():  # Databento's fixed-point prices
+            values |= {field: values[field] / 1e9 for field in PRICES}
+            findings.notes.append("Prices were written in billionths, and were divided by 1,000,000,000.")
         piece = Piece(
             times=times,
             values=values,

@@ -18,8 +18,9 @@ _MONTHS = (
 # A date or a part number in a file's name. 2002.TW is a share.
 _PERIOD = (
     r"(?i)(?<!\d)(19|20)\d\d((0[1-9]|1[0-2])([0-3]\d)?|[mq]\d\d?)?(?!\d|(?-i:\.[A-Z]{1,2})$)"
-    rf"|(?<![a-z\d])((part|chunk|page|month|week|q)?[-_=]?\d\d?|(part|chunk|page)[-_]?\d+|{_MONTHS})(?![a-z\d])"
+    r"|(?<![a-z\d])((part|chunk|page|month|week|q)?[-_=]?\d\d?|(part|chunk|page)[-_]?\d+)(?![a-z\d])"
 )
+_MONTH_NAME = rf"(?<![a-z\d])(?:{_MONTHS})(?![a-z\d])"
 
 
 def stem(name: str) -> str:
@@ -33,9 +34,12 @@ def symbols_of_files(names: Sequence[str]) -> dict[str, str]:
     paths = {name: [*PurePath(name).parts[:-1], stem(name)] for name in names}
     levels = zip(*(parts[:-1] for parts in paths.values()), strict=False)
     shared = len(list(takewhile(lambda folders: len(set(folders)) == 1, levels)))
+    # One month's name among the files is a ticker, such as MAR.
+    months = {found[0].lower() for name in names for found in re.finditer(_MONTH_NAME, name, re.IGNORECASE)}
+    period = f"{_PERIOD}|{_MONTH_NAME}" if len(months) > 1 else _PERIOD
     groups: dict[tuple[str, ...], list[str]] = {}
     for name, parts in paths.items():
-        undated = (re.sub(r"[-_ .()]{2,}", "-", re.sub(_PERIOD, "", part)).strip("-_ .()") for part in parts[shared:])
+        undated = (re.sub(r"[-_ .()]{2,}", "-", re.sub(period, "", part)).strip("-_ .()") for part in parts[shared:])
         groups.setdefault(tuple(filter(None, undated)), []).append(name)
     folder = next((part for part in paths[names[0]][:shared][::-1] if not re.fullmatch(_PERIOD, part)), "asset")
     labels = {

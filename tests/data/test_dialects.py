@@ -2,6 +2,7 @@
 
 import pytest
 
+from engine import load_bars
 from engine.core.errors import UserError
 from tests.data.samples import HEADER, assert_same, make_bars, notes, read, render
 
@@ -219,3 +220,26 @@ def test_a_close_alone_gives_flat_bars_and_says_so(tmp_path, header):
     bars = read(tmp_path, render(DAILY, header, DATE + "{c}"))
     assert_same(bars, DAILY.assign(open=DAILY["close"], high=DAILY["close"], low=DAILY["close"], volume=0.0))
     assert "flat" in notes(bars)
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("id,open,high,low,close,amount,vol", "{time},100,103,99,102,50,5060"),
+        ("id,open,high,low,close,amount,vol", "{time},100,103,99,102,5060,50"),
+        (
+            "ts_event,rtype,publisher_id,open,high,low,close,volume",
+            "{time}000000000,33,1,100000000000,103000000000,99000000000,102000000000,50",
+        ),
+    ],
+)
+def test_units_that_a_header_does_not_state(tmp_path, header, row):
+    rows = [row.format(time=1_700_000_040 + 60 * minute) for minute in range(5)]
+    (tmp_path / "bars.csv").write_text("\n".join([header, *rows]))
+    assert list(load_bars(tmp_path / "bars.csv").iloc[0]) == [100, 103, 99, 102, 50]
+
+
+def test_a_ticker_that_spells_a_month_keeps_its_name(tmp_path):
+    for ticker in ("MAR", "IBM"):
+        (tmp_path / f"{ticker}_daily.csv").write_text("date,close\n2024-01-02,1\n2024-01-03,2")
+    assert sorted(load_bars(tmp_path / "*.csv")) == ["IBM_daily", "MAR_daily"]
