@@ -50,7 +50,8 @@ def main(arguments: list[str]) -> None:
     # The choice is made and saved, so the test bars can no longer sway it.
     for title, steps in (("Validation, on which the choice was made", task.validation), ("Test", test)):
         if steps:
-            print(f"\n{title}\n{results_text([backtest(task, run.model, steps) for run in runs])}")
+            results = [backtest(task, run.model, steps) for run in runs]
+            print(f"\n{title}\n{results_text(results, model.card.size == 'unit')}")
     print(f"\n{_choice(model.card)}\nModel: {out}\nLearning curves: {table} and {picture}")
     print(_how_to_trade(options.config, options.algo, named, out))
     if not test:

@@ -91,11 +91,12 @@ class Env:
             self._restart(*self._restart_arguments(numbers, self.random.random(len(numbers))))
             self.over -= len(numbers)
 
-    def step(self, choices: ArrayLike, thetas: ArrayLike = 0.0) -> Values:
+    def step(self, choices: ArrayLike, thetas: ArrayLike | None = None) -> Values:
         """Place each episode's order, a limit being at close × e^θ, and return the rewards."""
         markets = self._markets
-        markets.choices[:] = choices
-        markets.thetas[:] = thetas
+        markets.choices[...] = choices
+        if thetas is not None:
+            markets.thetas[...] = thetas
         self.over = self._step(markets)
         return self.latest.log_return if self.reward is log_equity else self._own_rewards()
 

@@ -1,5 +1,6 @@
 """The training env behind Gymnasium's `Env` and `VectorEnv`, for other libraries' trainers."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -72,6 +73,7 @@ class _Market:
             max_episode_steps=int(max_episode_steps),
             reward=reward if callable(reward) else load_callable(reward, None, rewards.BUILT_IN, "reward"),
         )
+        self.info = [(key, getattr(self.env.latest, key)) for key in _INFO_KEYS]
         self.observation_space = spaces.Box(-MOST_SIGMAS, MOST_SIGMAS, (self.env.spec.size,), np.float32)
         self.action_space = spaces.Box(-1, 1, (2,), np.float32) if self.by_limit else spaces.Discrete(3)
 
@@ -79,25 +81,37 @@ class _Market:
         self.env.random = random
         self.env.reset()
 
-    def decode(self, actions: Any, count: int) -> tuple[NDArray[Any], NDArray[np.float64] | float]:
-        """Choices and θs, from actions of the action space."""
-        values = np.asarray(actions)
+    def decode(self, action: Any) -> tuple[int, float | None]:
+        """The choice and θ of one action. Python's numbers are several times faster here than numpy's."""
         if not self.by_limit:
-            if values.size != count or not _CHOICES.issuperset(values.ravel().tolist()):
-                raise ValueError(f"each of {count} actions must be 0 (nothing), 1 (buy) or 2 (sell): {actions!r:.80}")
-            return values.reshape(count), 0.0
-        if values.size != 2 * count or not np.isfinite(values).all():
-            raise ValueError(f"each of {count} actions must be two finite numbers, side and offset: {actions!r:.80}")
-        side, offset = values.reshape(count, 2).T.astype(np.float64)
-        thetas = offset.clip(-1, 1) * (_WIDEST_OFFSET * self.env.spec.volatility)
-        return BUY * (side > 1 / 3) + SELL * (side < -1 / 3), thetas
+            choice = action if type(action) is int else np.asarray(action).item()
+            if choice in _CHOICES:
+                return int(choice), None
+        elif len(pair := np.asarray(action).ravel().tolist()) == 2 and math.isfinite(sum(pair)):
+            return self._limit_order(*pair)
+        raise self._refusal(action, 1)
+
+    def decode_all(self, actions: Any) -> tuple[Any, Any]:
+        values, count = np.asarray(actions), self.env.count
+        if not self.by_limit:
+            if values.size == count and _CHOICES.issuperset(values.ravel().tolist()):
+                return values.reshape(count), None
+        elif values.size == 2 * count and np.isfinite(values).all():
+            return self._limit_order(*values.reshape(count, 2).T.astype(np.float64))
+        raise self._refusal(actions, count)
 
     def strategy(self, act: Callable[[Floats], Any]) -> Strategy:
         def decide(observation: Floats, position: float) -> tuple[int, float | None]:
-            choices, thetas = self.decode(act(observation.copy()), 1)
-            return int(choices[0]), None if isinstance(thetas, float) else float(thetas[0])
+            return self.decode(act(observation.copy()))
 
         return Agent().follow(self.observer, decide, learned=self.learned)
+
+    def _limit_order(self, side: Any, offset: Any) -> tuple[Any, Any]:
+        return BUY * (side > 1 / 3) + SELL * (side < -1 / 3), offset * (_WIDEST_OFFSET * self.env.spec.volatility)
+
+    def _refusal(self, actions: Any, count: int) -> ValueError:
+        form = "two finite numbers, side and offset" if self.by_limit else "0 (nothing), 1 (buy) or 2 (sell)"
+        return ValueError(f"actions must be {form}, for each of {count} envs, not {actions!r:.80}")
 
 
 class TradingEnv(gymnasium.Env[Floats, Any]):
@@ -116,7 +130,7 @@ class TradingEnv(gymnasium.Env[Floats, Any]):
         env = self._market.env
         if env.over:
             raise gymnasium.error.ResetNeeded("the episode is over; call reset()")
-        reward = env.step(*self._market.decode(action, 1)).item()
+        reward = env.step(*self._market.decode(action)).item()
         return env.observations[0].copy(), reward, env.terminated.item(), env.truncated.item(), self._info()
 
     def strategy(self, act: Callable[[Floats], Any]) -> Strategy:
@@ -124,8 +138,7 @@ class TradingEnv(gymnasium.Env[Floats, Any]):
         return self._market.strategy(act)
 
     def _info(self) -> Info:
-        latest = self._market.env.latest
-        return {key: getattr(latest, key).item() for key in _INFO_KEYS}
+        return {key: values.item() for key, values in self._market.info}
 
 
 class TradingVectorEnv(VectorEnv[Floats, Any, NDArray[Any]]):
@@ -134,6 +147,7 @@ class TradingVectorEnv(VectorEnv[Floats, Any, NDArray[Any]]):
     def __init__(self, bars: Bars, num_envs: int = 128, **options: Any) -> None:
         self._market = market = _Market(bars, num_envs, **options)
         self.num_envs = num_envs
+        self._info_masks = {f"_{key}": np.ones(num_envs, np.bool_) for key in _INFO_KEYS}  # which envs have the key
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
         self.single_observation_space, self.single_action_space = market.observation_space, market.action_space
         self.observation_space = batch_space(market.observation_space, num_envs)
@@ -147,7 +161,7 @@ class TradingVectorEnv(VectorEnv[Floats, Any, NDArray[Any]]):
     def step(self, actions: Any) -> tuple[Floats, NDArray[Any], NDArray[Any], NDArray[Any], Info]:
         env = self._market.env
         ended = env.terminated | env.truncated if env.over else None
-        rewards = env.step(*self._market.decode(actions, self.num_envs)).copy()
+        rewards = env.step(*self._market.decode_all(actions)).copy()
         if ended is not None:
             rewards[ended] = 0.0
             env.restart(ended)
@@ -158,9 +172,7 @@ class TradingVectorEnv(VectorEnv[Floats, Any, NDArray[Any]]):
         return self._market.strategy(act)
 
     def _info(self) -> Info:
-        latest = self._market.env.latest
-        everywhere = np.ones(self.num_envs, np.bool_)  # Gymnasium's mark of the episodes that have a key
-        return {key: getattr(latest, key).copy() for key in _INFO_KEYS} | {f"_{key}": everywhere for key in _INFO_KEYS}
+        return {key: values.copy() for key, values in self._market.info} | self._info_masks
 
 
 gymnasium.register("candlebus/Trading-v0", f"{__name__}:TradingEnv", vector_entry_point=f"{__name__}:TradingVectorEnv")

@@ -70,8 +70,11 @@ def save_model(model: Model, path: Path) -> None:
     write_arrays(path, "model", model.card, model.weights)
 
 
-def load_model(path: Path) -> Model:
-    """Reads numbers and text only. No code that the file names is run here."""
+def load_model(path: Path | str, algo: str = "ppo|dqn") -> Model:
+    """Reads numbers and text only: no code that the file names is run. `algo` is for the advice if it is missing."""
+    path = Path(path)
+    if not path.is_file():
+        raise UserError(f"{path}: no such model file; make it with: candlebus train CONFIG --algo {algo} --out {path}")
     content, weights = read_arrays(path, "model")
     try:
         card = msgspec.json.decode(content, type=Card)
@@ -93,8 +96,6 @@ def write_arrays(path: Path, kind: str, content: object, arrays: Arrays) -> None
 
 
 def read_arrays(path: Path, kind: str) -> tuple[bytes, Arrays]:
-    if not path.is_file():
-        raise UserError(f"{path}: no such {kind} file; make one with: candlebus train CONFIG --algo ALGO --out {path}")
     try:
         with safetensors.safe_open(path, "numpy") as file:
             text = (file.metadata() or {}).get(_KEY)

@@ -1,5 +1,6 @@
 """Trains several seeds on all cores, and sets their results side by side."""
 
+import dataclasses
 import multiprocessing
 import os
 import signal
@@ -38,15 +39,19 @@ def best_on_validation(runs: Sequence[Trained]) -> Trained:
     return max(runs, key=lambda run: run.model.card.validation_return or 0.0)
 
 
-def results_text(results: Sequence[Result]) -> str:
+def results_text(results: Sequence[Result], by_unit: bool) -> str:
     """The seeds' results on the same bars, beside holding."""
-    text = comparison_text([*results, results[0].holding])
+    holding = dataclasses.replace(results[0].holding, notes=results[0].tape.notes)  # they hold for every row
+    text = comparison_text([*results, holding])
+    if by_unit:  # its return depends on how much cash lay idle
+        profits = "; ".join(f"{result.name} {result.summary['realized_pnl']:,.2f}" for result in results)
+        text += f"\n\nRealized profit: {profits}."
     if len(results) == 1:
         return text
     returns = [result.total_return for result in results]
     return (
         f"{text}\n\nMedian of {len(returns)} seeds {statistics.median(returns):+,.2%}, range {min(returns):+,.2%} to "
-        f"{max(returns):+,.2%}; holding {results[0].holding.total_return:+,.2%}."
+        f"{max(returns):+,.2%}; holding {holding.total_return:+,.2%}."
     )
 
 

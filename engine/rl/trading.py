@@ -69,7 +69,7 @@ class TrainedPolicy(Agent):
 
     def __init__(self, **params: Any) -> None:
         super().__init__(**params)
-        self._model = load_model(self.model)
+        self._model = load_model(self.model, self.algo)
         card = self._model.card
         if card.algo != self.algo:
             raise UserError(f"{self.model} is a {card.algo} model; trade it with {STRATEGIES[card.algo]}")

@@ -53,7 +53,7 @@ def test_several_seeds_resume_after_a_kill_and_the_best_on_validation_is_saved(p
     arguments = ["configs/sp500.toml", "--algo", "dqn", "--set", "train.dqn.steps=12_000"]
     command = [sys.executable, "-m", "engine.train", *arguments, "--seeds", "2", "--out", "m.safetensors"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        assert "of 12,000 steps" in process.stderr.readline()
+        assert any("of 12,000 steps" in line for line in process.stderr)
         process.kill()
         process.stderr.read()  # ends only when the workers have gone too
     assert not (project / "m.safetensors").exists()
