@@ -109,8 +109,8 @@ def _run_compiled(strategy: VectorStrategy, trader: Trader) -> Ledger:
         steps.append(trader.bus.decision_steps(lane.slot, rows))
         slots.append(np.full(len(rows), lane.slot))
         amounts.append(checked_targets(strategy, values[rows].astype(np.float64)))
-    columns: list[Any] = [np.concatenate(column) for column in (steps, slots, amounts)]
+    columns: list[Any] = [steps[0], slots[0], amounts[0]]
     if len(steps) > 1:
-        in_time = np.argsort(columns[0], kind="stable")
-        columns = [column[in_time] for column in columns]
+        in_time = np.argsort(np.concatenate(steps), kind="stable")
+        columns = [np.concatenate(column)[in_time] for column in (steps, slots, amounts)]
     return follow_targets(trader.broker, target_sizing(strategy), *columns)

@@ -17,7 +17,7 @@ def choose_cuts(values: NDArray[Any], close: NDArray[np.float64], first: int, th
     table, close = values.reshape(count, -1)[first:], close[first:]
     rows = [random.randrange(len(table) // 2, len(table))]
     if thorough:
-        rows += [0, random.randrange(min(len(table), _CHEAP_ROWS))]
+        rows.append(0)
     for column in random.sample(range(table.shape[1]), min(table.shape[1], 8 if thorough else 1)):
         series = table[:, column]
         changes = changes_of(series)

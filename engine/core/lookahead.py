@@ -3,7 +3,7 @@
 The check cuts the bars short and computes again: an honest function gives the same values on what is left.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -61,11 +61,8 @@ def check_look_ahead(
     effort: Effort = "thorough",
 ) -> None:
     """Raise LookAheadError if `values`, from row `first` on, change when later bars are taken away."""
-    every_bar, thorough = effort == "every_bar", effort == "thorough" and slot < _THOROUGH_SYMBOLS
-    close = bars["close"].to_numpy()
-    cuts = range(first + 1, len(bars)) if every_bar else choose_cuts(values, close, first, thorough, slot)
     failure = None
-    for cut in cuts:
+    for cut in _cuts(bars, values, first, slot, effort):
         try:
             start = bars.iloc[:cut]
             index = start.index
@@ -74,9 +71,21 @@ def check_look_ahead(
             failure = error
             continue
         failure = None
-        _compare(function, bars, shorter, values, 0 if every_bar else max(cut - _COMPARED_ROWS, 0))
+        _compare(function, bars, shorter, values, 0 if effort == "every_bar" else max(cut - _COMPARED_ROWS, 0))
+        if effort != "every_bar" and np.may_share_memory(shorter, values):
+            return  # it hands over values made beforehand, which no cut can change
     if failure and len(bars) > _ENOUGH_ROWS:
         raise UserError(f"{_name(function)} cannot be checked for look-ahead, since it fails on fewer bars: {failure}")
+
+
+def _cuts(bars: pd.DataFrame, values: NDArray[Any], first: int, slot: int, effort: Effort) -> Iterator[int]:
+    if effort == "every_bar":
+        yield from range(first + 1, len(bars))
+        return
+    # Before the search for better ones, which ready-made values do not need.
+    yield min((first + len(bars) + 1) // 2, first + 2 * _ENOUGH_ROWS)
+    thorough = effort == "thorough" and slot < _THOROUGH_SYMBOLS
+    yield from choose_cuts(values, bars["close"].to_numpy(), first, thorough, slot)
 
 
 def check_extension(function: BarFunction, bars: pd.DataFrame, old: NDArray[Any], new: NDArray[Any]) -> None:

@@ -57,5 +57,7 @@ def checked_targets(strategy: VectorStrategy, values: Any) -> Any:
 def changed_rows(values: NDArray[Any]) -> NDArray[np.intp]:
     """The rows on which `VectorStrategy.on_bar` places a target."""
     rows = np.append(0, changes_of(values))[: len(values)]
+    if values.dtype.kind != "f":
+        return rows
     given = ~np.isnan(values[rows])
     return rows if given.all() else rows[given][changed_rows(values[rows[given]])]
