@@ -1,5 +1,6 @@
 """The training bars, ready for the env: features checked for look-ahead, and scaled by these bars alone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,7 +43,7 @@ def training_bars(
     names = tuple(getattr(one, "__name__", "features") if callable(one) else portable(one, base) for one in features)
     firsts = tape.rows_before(steps.start)
     slots = [slot for slot, series in enumerate(tape.series) if len(series) > max(firsts[slot], obs_length) + 1]
-    tables = {slot: _checked_features(functions, tape.series[slot], slot) for slot in slots}
+    tables = {slot: checked_features(functions, tape.series[slot], slot) for slot in slots}
     leads = {slot: int(whole.argmax()) for slot in slots if (whole := np.isfinite(tables[slot]).all(axis=1)).any()}
     if slots and not leads:
         raise UserError(f"{', '.join(names)}: no training bar has a value in every feature column")
@@ -85,7 +86,7 @@ def training_bars(
     )
 
 
-def _checked_features(functions: list[BarFunction], series: BarSeries, slot: int) -> NDArray[np.float64]:
+def checked_features(functions: Sequence[BarFunction], series: BarSeries, slot: int) -> NDArray[np.float64]:
     frame, parts = series.frame(), []
     for function in functions:
         parts.append(evaluate(function, frame))

@@ -32,6 +32,7 @@ from engine.rl.policy import decider, numpy_network
 from engine.rl.ppo import Ppo
 from engine.rl.settings import Algo, DqnSettings, PpoSettings
 from engine.rl.trading import Agent
+from engine.rl.validation import Stage, with_ready_features
 from engine.simulation import simulate
 
 _MOST_BUFFER_BYTES = 8 * 2**30
@@ -96,6 +97,7 @@ def train_seed(
     with _repeatable(seed):
         learner, card = make_learner(task, seed)
         path = checkpoints / f"{_fingerprint(task, card)}.checkpoint" if checkpoints else None
+        validation = with_ready_features(_stage(task, card, task.validation)) if task.validation else None
         curve: list[Point] = []
         kept = None
         if path and path.exists():
@@ -108,7 +110,7 @@ def train_seed(
             weights = weights_of(learner.network)
             if not all(np.isfinite(values).all() for values in weights.values()):
                 raise UserError(f"training diverged by step {learner.steps:,}; lower train.{task.algo}.lr")
-            score = backtest(task, Model(card, weights), task.validation).total_return if task.validation else None
+            score = _trade(task, Model(card, weights), validation).total_return if validation else None
             curve.append(Point(seed=seed, steps=learner.steps, validation_return=score, **figures))
             best = kept.card.validation_return if kept and settings.keep == "best" else None
             if kept is None or score is None or best is None or score >= best:
@@ -173,11 +175,19 @@ def make_learner(task: Task, seed: int) -> tuple[Learner, Card]:
 
 def backtest(task: Task, model: Model, steps: range) -> Result:
     """The event-driven backtest of one of this task's models."""
+    return _trade(task, model, _stage(task, model.card, steps))
+
+
+def _stage(task: Task, card: Card, steps: range) -> Stage:
+    functions = load_features(feature_names(task.settings.features), task.base)
+    return Stage(task.tape.until(steps.stop), steps.start, Observer(card.observation, functions))
+
+
+def _trade(task: Task, model: Model, stage: Stage) -> Result:
     card, network = model.card, task.settings.network
-    observer = Observer(card.observation, load_features(feature_names(task.settings.features), task.base))
     predict = restored_network(model, task.base, "the model", network) if network else numpy_network(model.weights)
-    agent = Agent().follow(observer, decider(model, predict), card.size == "unit")
-    return simulate(agent, task.tape.until(steps.stop), card.broker, steps.start, name=f"seed {card.seed}")
+    agent = Agent().follow(stage.observer, decider(model, predict), card.size == "unit")
+    return simulate(agent, stage.tape, card.broker, stage.first_step, name=f"seed {card.seed}")
 
 
 @contextmanager

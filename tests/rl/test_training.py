@@ -61,6 +61,15 @@ def test_the_checkpoint_that_was_best_on_validation_is_kept(bars):
     assert backtest(task, trained.model, task.validation).total_return == max(scores)
 
 
+def test_validation_is_the_ordinary_backtest_when_symbols_come_and_go(bars):
+    symbols = {"A": bars, "GONE": bars.iloc[:300] * 2, "NEW": bars.iloc[598:] / 2, "LATER": bars.iloc[900:]}
+    task = make_task(QUICK["ppo"], symbols | {"THIN": bars.iloc[::2].combine_first(bars.iloc[::3])}, maker_fee=-0.001)
+    model = train_seed(task, 0).model
+    result = backtest(task, model, task.validation)
+    assert set(result.fills["symbol"]) == {"A", "NEW", "THIN"}
+    assert result.total_return == model.card.validation_return
+
+
 @pytest.mark.parametrize("network", [None, "net.py:network"])
 @pytest.mark.parametrize("algo", QUICK)
 def test_a_resumed_run_ends_with_the_same_model(algo, network, bars, tmp_path):
