@@ -26,6 +26,6 @@ class ConvNet(nn.Module):
         return self.head(torch.cat([self.over_time(window.transpose(1, 2)), held], dim=1))
 
 
-def loss_averse(step):
-    """The change in log equity, with losses counting a tenth more."""
-    return np.where(step.log_return < 0, 1.1 * step.log_return, step.log_return)
+def fee_averse(step):
+    """The change in log equity, with each fee counted twice, so that the policy trades less."""
+    return step.log_return - step.fee / step.equity
