@@ -83,7 +83,7 @@ class Journal:
         self.last_seq = 0
         if not write and not self.path.is_file():
             raise UserError(f"{folder} holds no paper journal; give the folder of a paper run with --out")
-        with self._naming_failures():
+        with self._naming_failures(TypeError):
             self._db = sqlite3.connect(
                 self.path, isolation_level=None, detect_types=sqlite3.PARSE_DECLTYPES, check_same_thread=False
             )
@@ -127,14 +127,24 @@ class Journal:
             rows = self._db.execute("SELECT strategy, checkpoint FROM accounts")
             return {name: msgspec.msgpack.decode(data, type=Checkpoint) for name, data in rows}
 
+    def checkpoints_at_end(self) -> dict[str, Checkpoint]:
+        """Also moves `last_seq` on to where they stand, since the run may be going."""
+        with self._naming_failures(), self._db as db:
+            db.execute("BEGIN")
+            self.last_seq = self._stored_seq()
+            return self.checkpoints()
+
     def tape(self, segment: Segment, through: int) -> Tape:
         """The segment's history and the bars it traded, up to message `through`."""
         market = segment.message.market
         slot = "CASE symbol " + " ".join(f"WHEN ? THEN {slot}" for slot in range(len(market.symbols))) + " END"
         columns = f"{slot}, time_ms, open, high, low, close, volume"
-        with self._naming_failures():
+        with self._naming_failures(TypeError, ValueError):
             rows = self._between("bars", columns, segment.recipe.bars_seq - 1, through, market.symbols)
-            return tapes.of_rows(np.fromiter(rows, tapes.ROW), market)
+            bars = np.fromiter(rows, tapes.ROW)
+            if (np.diff(bars["time_ms"]) < 0).any():
+                raise ValueError("its bars are out of order")
+        return tapes.of_rows(bars, market)
 
     def late_times(self, after: int) -> set[int]:
         """The timestamps, after message `after`, that have a late fill."""
@@ -195,19 +205,23 @@ class Journal:
             )
         db.execute("PRAGMA synchronous = FULL" if write else "PRAGMA query_only = ON")
         self.run = db.execute("SELECT id FROM run").fetchone()[0]
+        self.last_seq = self._stored_seq()
+
+    def _stored_seq(self) -> int:
         ends = " UNION ALL ".join(f"SELECT max(seq) AS seq FROM {table}" for table in [*_TABLES.values(), "segments"])
-        self.last_seq = db.execute(f"SELECT max(seq) FROM ({ends})").fetchone()[0] or 0
+        return int(self._db.execute(f"SELECT max(seq) FROM ({ends})").fetchone()[0] or 0)
 
     @contextmanager
-    def _naming_failures(self) -> Iterator[None]:
+    def _naming_failures(self, *signs_of_damage: type[Exception]) -> Iterator[None]:
+        failures: tuple[type[Exception], ...] = (sqlite3.DatabaseError, msgspec.DecodeError, *signs_of_damage)
         try:
             yield
-        except sqlite3.OperationalError as error:
-            raise UserError(
-                f"{self.path}: {error}. Every timestamp committed before this is kept; "
-                "if the disk is full, free some space, and start again to resume"
-            ) from None
-        except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
+        except failures as error:
+            if isinstance(error, sqlite3.OperationalError) and error.sqlite_errorcode != sqlite3.SQLITE_ERROR:
+                raise UserError(
+                    f"{self.path}: {error}. Every timestamp committed before this is kept; "
+                    "if the disk is full, free some space, and start again to resume"
+                ) from None
             raise UserError(f"{self.path} is damaged ({error}); restore a copy, or choose another --out") from None
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import shutil
 from pathlib import Path
 
+import msgspec
 import pandas as pd
 
 from engine.analysis.files import staged, write_csv, write_tables
@@ -11,12 +12,13 @@ from engine.analysis.result import Result
 from engine.core.errors import UserError
 from engine.core.tape import Tape
 from engine.live import tapes
+from engine.live.carrying import first_cash
 from engine.live.desk import Desk
 from engine.live.journal import Journal
 from engine.live.messages import REPLAY, SegmentMessage
 from engine.simulation import result_of
 
-_FILES = ("summary.json", "report.html", "bars.csv", "warmup.csv")
+_FILES = ("summary.json", "report.html", "bars.csv", "warmup.csv", "broker.json")
 
 
 def results_of(desk: Desk, journal: Journal, notes: list[str]) -> list[Result]:
@@ -31,8 +33,12 @@ def results_of(desk: Desk, journal: Journal, notes: list[str]) -> list[Result]:
         result.notes[:0] = notes
         if segment.message.number > 1:
             result.notes.append(f"These figures are of segment {segment.message.number} alone.")
-        if account.halt:
-            result.notes.append(f"Halted after {account.halt.bars:,} bars by {account.halt.error}")
+        if account.name in segment.recipe.openings:
+            cash = first_cash(account.name, journal.segments())
+            made = account.broker.equity() / cash - 1
+            result.notes.append(f"Over all segments, the account has made {made:+,.2%} on its first {cash:,.2f}.")
+        if halt := account.halt:
+            result.notes.append(f"Halted after {halt.bars:,} bar{'s' * (halt.bars != 1)} by {halt.error}")
         if segment.message.market.source != REPLAY:
             result.fills["late"] = result.fills["time"].isin(late)
             if late_fills := int(result.fills["late"].sum()):
@@ -48,6 +54,8 @@ def write_files(results: list[Result], desk: Desk, folder: Path, report: bool) -
         write_tables(results, scratch)
         write_csv(_bars_table(tapes.cut(desk.tape, 0, desk.first_step)), scratch / "warmup.csv")
         write_csv(_bars_table(tapes.cut(desk.tape, desk.first_step, desk.until)), scratch / "bars.csv")
+        settings = msgspec.json.encode(desk.segment.message.broker)
+        (scratch / "broker.json").write_bytes(msgspec.json.format(settings) + b"\n")
         if report and desk.until > desk.first_step:
             from engine.report.page import write_report
 

@@ -124,6 +124,8 @@ def _describe(was: Outcome | None, now: Outcome | None) -> str:
         what = "the account" if isinstance(was, EquityMessage) else _name(was)
         values = f"{getattr(was, name)!r} in the journal and {getattr(now, name)!r} in the backtest"
         return f"{where}: {what} has {name} {values}"
+    if isinstance(first, EquityMessage) and None in (was, now):
+        return f"{where}: only the {'journal' if was else 'backtest'} has the account's equity ({first.equity!r})"
     return f"{where}: the journal has {_name(was)} where the backtest has {_name(now)}"
 
 

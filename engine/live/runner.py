@@ -60,6 +60,8 @@ class Runner:
 
             results = results_of(desk, journal, [*source.notes, *plan.config.notes])
             write_files(results, desk, folder, plan.choices.report)
+            if session.refusal:
+                raise UserError(f"{session.refusal}. The results so far are in {folder}")
             log.info("stopped", folder=str(folder), bars=desk.until - desk.first_step)
         return results
 

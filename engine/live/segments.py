@@ -1,6 +1,5 @@
 """Opens a run's desk: a first segment, the journal's last one resumed, or a new one that keeps the accounts."""
 
-import shlex
 import threading
 from collections.abc import Mapping
 from functools import partial
@@ -14,24 +13,24 @@ from msgspec.structs import asdict, replace
 
 from engine.core.bus import timestamps
 from engine.core.errors import UserError
-from engine.core.opening import Opening
 from engine.core.settings import BrokerSettings, broker_settings
 from engine.core.strategy import Strategy
 from engine.core.tape import Tape
-from engine.core.timeframe import format_timeframe, parse_timeframe
+from engine.core.timeframe import parse_timeframe
 from engine.live import tapes
+from engine.live.carrying import check_symbols, kept_from_the_past, warn_of_changes
 from engine.live.desk import Desk, bar_messages
 from engine.live.journal import Journal, Recipe, Segment
 from engine.live.messages import MILLISECOND, REPLAY, BarMessage, Market, Message, SegmentMessage
 from engine.live.outputs import shelve_files
 from engine.live.plan import Plan
 from engine.live.recovery import Difference, Rerun
+from engine.live.refit import refuse_unfitting_models
 from engine.live.sources import Source
 from engine.project import make_strategies
 
 log = structlog.get_logger()
 
-_ANY_TRAINING = "candlebus train CONFIG"
 _WARMUP_BARS = 1000  # of the strategy's own length
 _LONGEST_DEFAULT_WARMUP = 20_000
 
@@ -92,7 +91,9 @@ def _begin(plan: Plan, source: Source, journal: Journal, last: Segment | None) -
     market, seqs = source.market, count(journal.last_seq + 1)
     strategies = make_strategies(plan.path, plan.config)
     rules = source.feed.broker_defaults()
-    openings = {name: checkpoint.opening for name, checkpoint in journal.checkpoints().items() if name in strategies}
+    accounts = {name: checkpoint.opening for name, checkpoint in journal.checkpoints().items()}
+    openings = {name: opening for name, opening in accounts.items() if name in strategies}
+    check_symbols(openings, market)
     first_seq = bars_seq = next(seqs)
     warmup: list[Message] = []
     if last and last.message.market == market:
@@ -103,40 +104,22 @@ def _begin(plan: Plan, source: Source, journal: Journal, last: Segment | None) -
         for step, bars in enumerate(timestamps(tape, 0)):
             warmup += bar_messages(bars, seqs, tapes.time_ms(tape, step), warmup=True, late=False)
         if last and last.message.market.bar_ms != market.bar_ms:
-            openings = _kept_from_the_past(openings, journal, last.message.market)
+            openings = kept_from_the_past(openings, journal, last.message.market)
 
     settings = _settled(plan, market, rules, tape)
     number = last.message.number + 1 if last else 1
     message = SegmentMessage(first_seq, number, market, rules, settings, tuple(strategies))
     recipe = Recipe(**_origin(plan), openings=openings, first_seq=first_seq, bars_seq=bars_seq, first_step=len(tape))
-    try:
-        desk = Desk(Segment(message, recipe), tape, strategies)
-    except UserError as error:
-        raise UserError(_with_training_command(str(error), plan, market)) from None
+    refuse_unfitting_models(strategies, plan, message, tape)
+    desk = Desk(Segment(message, recipe), tape, strategies)
     desk.seqs = seqs
     if last:
         shelve_files(plan.folder, last.message)
     journal.commit([message, *warmup, *desk.new_halts()], {}, recipe)
     log.info("segment opened", segment=number, market=str(market), history=len(tape), accounts_kept=list(openings))
+    if last:
+        warn_of_changes(last.message, message, accounts)
     return desk
-
-
-def _with_training_command(refusal: str, plan: Plan, market: Market) -> str:
-    """A policy that refuses these bars knows no config, so spell out the one that names them."""
-    if _ANY_TRAINING not in refusal:
-        return refusal
-    data = plan.config.data
-    if plan.choices.replay:
-        keys = {"path": str(plan.choices.replay.resolve())}
-    else:
-        keys = {"timeframe": format_timeframe(market.bar_ms * MILLISECOND)}
-        if plan.shipped is None or market.symbols != plan.shipped.data.symbols:
-            keys["symbols"] = msgspec.json.encode(market.symbols).decode()
-        if data.exchange and (plan.shipped is None or data.exchange != plan.shipped.data.exchange):
-            keys["exchange"] = data.exchange
-    options = [part for key, value in keys.items() for part in ("--set", f"data.{key}={value}")]
-    command = shlex.join(["candlebus", "train", str(plan.path), *options])
-    return f"{refusal.replace(_ANY_TRAINING, command)}; or leave it out, as with --strategy sma_cross"
 
 
 def _settled(plan: Plan, market: Market, rules: Mapping[str, Any], tape: Tape) -> BrokerSettings:
@@ -155,15 +138,6 @@ def _warmup_count(plan: Plan, strategies: Mapping[str, Strategy], market: Market
         declared = strategy.warmup if isinstance(strategy.warmup, int) else 0
         counts += [min(_WARMUP_BARS * ratio, _LONGEST_DEFAULT_WARMUP), (declared + 1) * ratio]
     return max(counts)
-
-
-def _kept_from_the_past(openings: dict[str, Opening], journal: Journal, old: Market) -> dict[str, Opening]:
-    """On longer bars, the first may have opened before a carried order was placed, so it must not fill on that."""
-    placed = max((bar.time_ms + old.bar_ms for bar in journal.latest(BarMessage, 1)), default=0) / 1000
-    return {
-        name: replace(opening, orders=[replace(order, not_before=placed, rested=False) for order in opening.orders])
-        for name, opening in openings.items()
-    }
 
 
 def _origin(plan: Plan) -> dict[str, Any]:

@@ -3,11 +3,12 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 from msgspec.structs import replace
 
+from engine.core.errors import UserError
 from engine.core.feed import Batch, Feed
 from engine.core.tape import Tape
 from engine.live import logs, tapes
@@ -26,6 +27,7 @@ class Session:
         self.desk = desk
         self.publish: Callable[[int], None] = lambda seq: None  # told how far the journal has got
         self.end: State | None = None
+        self.refusal: UserError | None = None  # why the feed gave up
         self._feed = feed
         self._journal = journal
         self._stop = stop
@@ -47,12 +49,20 @@ class Session:
         """Until the feed ends, `max_bars` more timestamps are traded, or `stop` is set."""
         limit = float("inf") if max_bars is None else self.desk.until + max_bars
         if self.desk.until < limit:
-            for batch in self._feed.stream(self.desk.last_ms):
+            for batch in self._batches():
                 if len(batch):
                     self.take(batch, limit, pace)
                 if self._stop.is_set() or self.desk.until >= limit:
                     break
-        self.end = "stopped" if self._stop.is_set() or self.desk.until >= limit else "finished"
+        was_stopped = self._stop.is_set() or self.desk.until >= limit or self.refusal
+        self.end = "stopped" if was_stopped else "finished"
+
+    def _batches(self) -> Iterator[Batch]:
+        """A feed that gives up, as on a region block, leaves the accounts whole, so their files can be written."""
+        try:
+            yield from self._feed.stream(self.desk.last_ms)
+        except UserError as error:
+            self.refusal = error
 
     def take(self, batch: Batch, limit: float = float("inf"), pace: float = 0.0) -> None:
         desk = self.desk

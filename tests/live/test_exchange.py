@@ -145,7 +145,7 @@ def test_the_rules_in_force_outlast_the_exchanges_and_a_new_symbol_needs_a_segme
     [
         (["--symbol", "BTC/USD"], None, "BTC/USD"),
         ([], "451", "refuses requests from this region"),
-        (["--timeframe", "1h"], None, r"trained on 1m bars.*binance.toml --set data.timeframe=1h --algo ppo"),
+        (["--timeframe", "1h"], None, r"trained on 1m bars.*binance.toml --set data.timeframe=1h .*--algo ppo"),
         (["--strategy", "sma_cros"], None, "no 'sma_cros' among the strategies"),
     ],
 )
@@ -161,3 +161,29 @@ def test_a_start_that_cannot_work_says_why_and_leaves_nothing(serve, options, fa
 def test_a_config_of_files_points_to_replay(project):
     with pytest.raises(UserError, match=r"names no exchange.*--replay .*bars.csv"):
         project.paper()
+
+
+def test_a_region_block_midway_leaves_files_that_repeat_the_run(tmp_path, serve):
+    exchange, out = serve(), tmp_path / "out"
+
+    def trade_then_block():
+        close_and_wait(exchange, out, 30)
+        exchange.fail("451", endpoint=None)
+
+    command = ["--strategy", "buy_and_hold", "--out", str(out), *exchange.arguments(), *QUIET]
+    with meanwhile(trade_then_block), pytest.raises(UserError, match=r"region.*results so far are in"):
+        paper.main(command)
+    traded, broker = load_bars(out / "bars.csv"), json.loads((out / "broker.json").read_text())
+    bars = pd.concat([load_bars(out / "warmup.csv"), traded])
+    backtest = run({BTC: bars}, load_strategy("buy_and_hold"), start=traded.index[0], **broker)
+    assert (len(traded), len(backtest.fills)) == (30, 1)
+    assert rows(fills_in(out, "buy_and_hold")) == rows(backtest.fills)
+
+
+def test_a_new_segment_cannot_leave_out_a_symbol_that_is_held(tmp_path, serve):
+    exchange, out = serve(symbols=[BTC, ETH]), tmp_path / "out"
+    command = ["--strategy", "buy_and_hold", "--out", str(out), "--max-bars", "3", *exchange.arguments(), *QUIET]
+    with meanwhile(lambda: close_and_wait(exchange, out, 3)):
+        paper.main(command)
+    with pytest.raises(UserError, match=r"buy_and_hold has a position or an order in BTC/USDT.*keep that symbol"):
+        paper.main([*command, "--symbol", ETH, "--new-segment"])

@@ -134,7 +134,9 @@ def test_a_strategy_that_is_not_deterministic(project, capsys):
     [
         ("UPDATE fills SET price = 7 WHERE seq = (SELECT max(seq) FROM fills)", "has price 7.0 in the journal"),
         ("DELETE FROM fills WHERE seq = (SELECT min(seq) FROM fills)", "where the backtest has a fill of order"),
-        ("DELETE FROM equity WHERE seq = (SELECT max(seq) FROM equity)", "the journal has nothing"),
+        ("DELETE FROM equity WHERE seq = (SELECT max(seq) FROM equity)", "only the backtest has the account's"),
+        ("DELETE FROM accounts WHERE strategy = 'busy'", "busy: the journal's stored account is missing"),
+        ("UPDATE accounts SET checkpoint = (SELECT min(checkpoint) FROM accounts)", "stored account differs"),
         ("UPDATE bars SET close = close + 0.01 WHERE seq > 300", "in the backtest"),
     ],
 )
@@ -223,3 +225,40 @@ def test_a_damaged_or_missing_journal_is_named(project):
     with pytest.raises(UserError, match="is damaged"):
         project.replay()
     assert (project.out / "journal.sqlite").exists()
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "UPDATE bars SET close = 'x' WHERE seq = (SELECT max(seq) FROM bars)",
+        "UPDATE bars SET symbol = 'x' WHERE seq = (SELECT max(seq) FROM bars)",
+        "UPDATE bars SET time_ms = 5 WHERE seq = (SELECT max(seq) FROM bars)",
+        "DELETE FROM run",
+        "DROP TABLE fills",
+    ],
+)
+def test_a_journal_edited_into_nonsense_is_called_damaged(project, statement):
+    project.replay("--max-bars", 10)
+    edit_journal(project, statement)
+    for use in (project.verify, project.replay):
+        with pytest.raises(UserError, match=r"journal.sqlite is damaged"):
+            use()
+
+
+def test_a_new_segment_tells_what_the_whole_account_has_made(project):
+    project.replay("--max-bars", 50, "--set", "broker.cash=20000")
+    project.replay("--max-bars", 50, "--new-segment", "--strategy", "busy", "--strategy", "buy_and_hold")
+    project.replay("--max-bars", 50, "--new-segment", "--strategy", "busy", "--strategy", "buy_and_hold")
+    summaries = json.loads((project.out / "summary.json").read_text())
+    for name, cash in [("busy", 20_000), ("buy_and_hold", 100_000)]:
+        made = summaries[name]["final_equity"] / cash - 1
+        assert f"has made {made:+.2%} on its first {cash:,}.00." in " ".join(summaries[name]["notes"])
+
+
+def test_a_new_segment_warns_of_accounts_left_out_and_of_cash_not_used(project, capsys):
+    project.replay("--max-bars", 50)
+    project.replay("--max-bars", 1, "--new-segment", "--strategy", "busy", "--set", "broker.cash=5")
+    logged = capsys.readouterr().err
+    assert [line["strategy"] for line in events(logged, "account set aside")] == ["sma_cross"]
+    (kept,) = events(logged, "broker.cash is for new accounts; this one keeps its own")
+    assert kept["strategy"] == "busy"

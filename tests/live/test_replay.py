@@ -162,7 +162,7 @@ def test_the_configs_symbol_names_the_file(tmp_path):
 
 def test_a_model_of_another_timeframe_is_refused_and_leaves_nothing():
     with pytest.raises(
-        UserError, match=r"ppo: .* trained on 1m bars.* train \S+binance.toml --set data.path=\S+sp500.csv --algo ppo"
+        UserError, match=r"ppo: .* trained on 1m bars.* train \S+binance.toml .*data.path=\S+sp500.csv --algo ppo"
     ):
         paper.main(["--replay", str(SHIPPED / "configs/data/sp500.csv"), "--publish", "off"])
     assert not list(Path("runs").iterdir())
