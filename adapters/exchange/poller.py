@@ -136,6 +136,8 @@ class Poller:
         problems = [f"no new candle for {', '.join(overdue)}"] if overdue else []
         if self.clock.still_for > _STOPPED_CLOCK:
             problems.append("the exchange's clock stands still")
+        if now < assembler.committed_ms:
+            problems.append(f"the exchange's clock is behind the last bar, of {show_time(assembler.committed_ms)}")
         if problems and problems != self._problems:
             log.warning("stale data", detail="; ".join(problems), exchange_time=show_time(now))
         elif self._problems and not problems:

@@ -288,3 +288,14 @@ def test_heartbeats_go_on_and_stop_ends_a_day_long_wait(listen, serve, fault):
     assert list(listener.stream) == []
     with pytest.raises(FeedStopped):
         listener.feed.history(10)
+
+
+def test_a_clock_behind_the_last_bar_is_reported_as_stale(serve, listen):
+    exchange = serve()
+    listener = listen(exchange, after=110)
+    listener.until_asked("time", times=4)
+    assert listener.feed.status.state == "stale"
+    assert "clock is behind the last bar" in listener.feed.status.detail
+    exchange.close_candles(13)
+    listener.until_row(111)
+    listener.until(lambda: listener.feed.status.state != "stale")
