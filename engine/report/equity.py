@@ -58,10 +58,14 @@ def overview(results: Sequence[Result], periods: Sequence[Period]) -> Figure:
 def _comparison_panels(results: Sequence[Result], main: Result) -> list[Panel]:
     drawn = [(result, result.name, {"color": colour_of(place)}) for place, result in enumerate(results)]
     drawn.append((main.holding, "holding", _HOLDING))
-    return [
-        _equity_panel([_equity_line(*one) for one in drawn]),
-        _drawdown_panel([_drawdown_line(*one) for one in drawn]),
-    ]
+    equities = [_equity_line(*one) for one in drawn]
+    starts = [result.starting_equity for result, *_ in drawn]
+    if 0 < min(starts) < max(starts):  # the richer account would look ahead of holding from the first bar
+        rebased = [trace | {"y": trace["y"] / start * 100} for trace, start in zip(equities, starts, strict=True)]
+        panel = _equity_panel(rebased, "Equity, each from 100")
+    else:
+        panel = _equity_panel(equities)
+    return [panel, _drawdown_panel([_drawdown_line(*one) for one in drawn])]
 
 
 def account_panels(result: Result, colour: str) -> list[Panel]:
@@ -83,14 +87,14 @@ def _equity_line(result: Result, name: str, style: dict[str, Any]) -> Trace:
     return line(name, traded_times(result), result.equity_curve, style, legendgroup=style["color"] + name)
 
 
-def _equity_panel(traces: list[Trace]) -> Panel:
+def _equity_panel(traces: list[Trace], title: str = "Equity") -> Panel:
     values = np.concatenate([trace["y"] for trace in traces])
     wide = len(values) and values.max() > values[0] * _LOG_SCALE_FROM and values.min() > values[0] / 1000
     if wide:
         return Panel(
-            "Equity, on a log scale", 220, traces, {"type": "log", "tickformat": ".3~s", "hoverformat": ",.2f"}
+            f"{title}, on a log scale", 220, traces, {"type": "log", "tickformat": ".3~s", "hoverformat": ",.2f"}
         )
-    return Panel("Equity", 220, traces, {"hoverformat": ",.2f"})
+    return Panel(title, 220, traces, {"hoverformat": ",.2f"})
 
 
 def _drawdown_line(result: Result, name: str, style: dict[str, Any]) -> Trace:

@@ -14,6 +14,7 @@ from engine.report.equity import traded_times
 from engine.report.shell import Table
 
 _LATEST_TRADES, _EXTREME_TRADES = 300, 100
+_SHORTEST_COMPOUNDED = 90 * DAY  # an hour's small gain makes millions of percent a year
 _FIGURES = (
     ("Final equity", "final_equity", ",.2f"),
     ("Return", "total_return", "+,.2%"),
@@ -41,11 +42,14 @@ class Year(NamedTuple):
 
 
 def key_figures(result: Result) -> list[tuple[str, str]]:
-    return [(label, readable(result.summary[key], spec)) for label, key, spec in _FIGURES]
+    times = traded_times(result)
+    is_short = not len(times) or times[-1] - times[0] < _SHORTEST_COMPOUNDED
+    summary = result.summary | ({"cagr": None} if is_short else {})
+    return [(label, readable(summary[key], spec)) for label, key, spec in _FIGURES]
 
 
 def readable(value: float | None, spec: str) -> str:
-    """A day's gain compounded over a year can have hundreds of digits."""
+    """A compounded gain can have hundreds of digits."""
     scaled = (value or 0.0) * (100 if spec.endswith("%") else 1)
     return figure(value, spec) if abs(scaled) < 1e12 else f"{scaled:+.2e}{'%' * spec.endswith('%')}"
 

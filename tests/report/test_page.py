@@ -14,7 +14,8 @@ from engine.backtest import main
 from engine.core.settings import BrokerSettings
 from engine.core.tape import Tape
 from engine.report.candles import CandleCharts
-from engine.report.listings import monthly_returns, symbol_table
+from engine.report.equity import overview
+from engine.report.listings import key_figures, monthly_returns, symbol_table
 from engine.report.page import Period, split_periods, write_report
 from engine.report.provenance import data_hash, provenance
 from engine.report.thinning import line_rows
@@ -181,3 +182,17 @@ def test_plot_draws_the_most_traded_symbol_or_the_one_named():
         assert price.close.tolist() == bars[drawn]["close"].tolist()
     with pytest.raises(UserError, match="no bars of 'C'"):
         result.plot("C")
+
+
+@pytest.mark.parametrize(("freq", "shown"), [("1min", False), ("1D", True)])
+def test_a_short_run_is_not_compounded_into_a_year(freq, shown):
+    result = run(from_closes(np.linspace(100, 101, 120), freq), Bet)
+    assert dict(key_figures(result))["Return a year"] == (f"{result.summary['cagr']:+.1%}" if shown else "n/a")
+
+
+def test_accounts_of_different_sizes_are_compared_from_one_level():
+    bars = from_closes([100, 100, 110, 120])
+    results = [named(str(cash), run(bars, Bet, cash=cash, taker_fee=0)) for cash in (1000, 5000)]
+    small, large, held = (trace["y"] for trace in overview(results, [])["data"][:3])
+    for curve in (small, large, held):
+        assert curve.tolist() == pytest.approx([100, 100, 110, 120])
