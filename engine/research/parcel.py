@@ -61,8 +61,7 @@ def pack(job: Job, with_files: bool) -> Parcel:
     if with_files:
         paths = [one for one in [*inputs, *(source.file for source in sources.values())] if isinstance(one, Path)]
         files = {path.absolute(): path.read_bytes() for path in paths if path.is_file()}
-        if subject.learns and subject.base:  # a trainer finds the user's code from there
-            files[subject.base] = None
+        files |= {folder.absolute(): None for folder in subject.code_folders}
     imported = any(
         one.__module__ in sources and "<locals>" not in getattr(one, "__qualname__", "") for one in subject.code
     )

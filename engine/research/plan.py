@@ -40,6 +40,7 @@ class Plan:
 
     def __post_init__(self) -> None:
         self.axes = [self._axis(name, given) for name, given in self.settings.params.items()]
+        self.subject.include_code({axis.name: axis.examples for axis in self.axes})
         self._defaults = self.subject.defaults()
         names = {*self._defaults, *self.settings.params}
         self._tests = [parse_constraint(one, names) if isinstance(one, str) else one for one in self.constraints]

@@ -1,7 +1,7 @@
 """A trainer as the subject of a sweep: each trial trains a policy, and is scored on bars that training never read."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,8 @@ class PolicySubject:
         if algo not in _SETTINGS:
             raise UserError(f"there is no trainer {algo!r}; known: {', '.join(_SETTINGS)}")
         self.name = algo
-        self.base: Path | None = (base or Path()).resolve()
+        self.code_folders = [(base or Path()).resolve()]
+        self.base: Path | None = self.code_folders[0]
         self.code: list[object] = []
         self.fixed: dict[str, Any] = {"seed": 0} | msgspec.to_builtins(self._settings(settings))
         self.fixed |= {name: self.checked(name, value) for name, value in settings.items()}
@@ -47,12 +48,14 @@ class PolicySubject:
             if type(value) is not int or not 0 <= value < 2**32:
                 raise UserError(f"a trainer's seed is a whole number from 0, not {value!r}")
             return value
-        checked = convert(value, self.hints()[name], f"train.{self.name}.{name}")
-        if name in _NAMES_CODE and checked:
-            for reference in filter(is_own, [checked] if isinstance(checked, str) else checked):
-                if (found := load_attribute(reference, self.base)) not in self.code:
-                    self.code.append(found)
-        return checked
+        return convert(value, self.hints()[name], f"train.{self.name}.{name}")
+
+    def include_code(self, swept: Mapping[str, Sequence[Any]]) -> None:
+        for name in _NAMES_CODE:
+            for value in filter(None, swept.get(name) or [self.fixed.get(name)]):
+                for reference in filter(is_own, [value] if isinstance(value, str) else value):
+                    if (found := load_attribute(reference, self.base)) not in self.code:
+                        self.code.append(found)
 
     def fit(self, params: Mapping[str, Any], tape: Tape, settings: BrokerSettings, window: Window) -> bytes:
         from engine.rl.training import train

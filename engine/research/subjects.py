@@ -2,8 +2,10 @@
 
 import copy
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -12,6 +14,9 @@ from engine.core.parameters import Required, checked_parameters, construct, is_p
 from engine.core.settings import BrokerSettings
 from engine.core.strategy import Strategy
 from engine.core.tape import Tape
+from engine.plugins import load_attribute
+from engine.rl.model_file import load_model
+from engine.rl.trading import TrainedPolicy
 
 
 class Window(NamedTuple):
@@ -27,6 +32,7 @@ class Subject(Protocol):
     fixed: dict[str, Any]  # the parameters that every trial starts from
     base: Path | None  # what paths are relative to
     learns: bool
+    code_folders: list[Path]  # where it finds code by name, so they must move with that code
     code: list[object]  # the classes and functions whose source decides a trial
 
     def hints(self) -> dict[str, Any]:
@@ -36,6 +42,9 @@ class Subject(Protocol):
 
     def checked(self, name: str, value: Any) -> Any:
         """A value as trials take it, or UserError."""
+
+    def include_code(self, swept: Mapping[str, Sequence[Any]]) -> None:
+        """Add to `code` whatever the fixed and the swept values name."""
 
     def fit(self, params: Mapping[str, Any], tape: Tape, settings: BrokerSettings, window: Window) -> bytes | None:
         """What it learns from the steps before `window.scored`, if anything."""
@@ -55,8 +64,21 @@ class StrategySubject:
         kind: type = self.kind
         self.types = parameter_types(kind)
         self.code: list[object] = [self.kind]
+        self.code_folders: list[Path] = []
         paths = {name: value for name, value in self._class_defaults().items() if isinstance(value, Path)}
         self.fixed = paths | {name: self.checked(name, value) for name, value in self.fixed.items()}
+
+    def include_code(self, swept: Mapping[str, Sequence[Any]]) -> None:
+        """A model file names the user's features and network, which no import leads to."""
+        if not issubclass(self.kind, TrainedPolicy):
+            return
+        self.base = self.base or Path.cwd()
+        models, folders = (swept.get(name) or [self.fixed.get(name)] for name in ("model", "code"))
+        for model, folder in product(filter(None, models), folders):
+            with suppress(UserError):  # its trials will say what is missing
+                for reference in load_model(model).card.code:
+                    self.code.append(load_attribute(reference, folder or self.base))
+                    self.code_folders.append(folder or self.base)
 
     def hints(self) -> dict[str, Any]:
         arguments = list(inspect.signature(self.kind.__init__).parameters.values())[1:]

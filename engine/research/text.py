@@ -66,13 +66,16 @@ def describe_search(study: Study) -> str:
 
 
 def findings(result: SweepResult) -> list[str]:
-    verdict = result.verdict
+    verdict, won = result.verdict, result.winner.summary
     earlier = verdict.trials - len(result.study.points)
     counted = _count(verdict.trials, "trial") + (f", {earlier:,} of them from earlier sweeps" if earlier else "")
     return [
         f"Winner: {params_text(result.best)}",
-        f"Deflated Sharpe ratio: {figure(verdict.deflated_sharpe, '.3f')}, counting {counted}. "
-        f"Luck is expected to reach {figure(verdict.luck_sharpe, '.2f')}.",
+        f"On the bars that chose it, it made {figure(won['total_return'], '+,.2%')}, and holding made "
+        f"{figure(won['buy_and_hold_return'], '+,.2%')}.",
+        f"Deflated Sharpe ratio: {figure(verdict.deflated_sharpe, '.3f')}, counting {counted}. That is the chance that "
+        f"its true Sharpe ratio, measured at {figure(won['sharpe'], '.2f')}, is above the "
+        f"{figure(verdict.luck_sharpe, '.2f')} that luck would reach.",
         f"Probability of backtest overfitting: {figure(verdict.pbo, '.1%')}.",
         str(verdict),
     ]

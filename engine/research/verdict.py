@@ -14,6 +14,7 @@ from engine.analysis.overfitting import (
     overfitting_probability,
 )
 from engine.analysis.result import Result
+from engine.analysis.verdict import IN_SAMPLE
 from engine.research.settings import SweepSettings
 from engine.research.trial import Outcome
 
@@ -29,6 +30,7 @@ class Verdict:
     pbo: float | None
     p_sharpe: float
     p_alpha: float
+    fitted_before: bool = False  # a model was trained on the bars that scored it, which no count of trials allows for
 
     @property
     def p_value(self) -> float:
@@ -36,9 +38,11 @@ class Verdict:
 
     @property
     def significant(self) -> bool:
-        return self.p_value <= self.level
+        return self.p_value <= self.level and not self.fitted_before
 
     def __str__(self) -> str:
+        if self.fitted_before:
+            return "No verdict: the winner's model learnt from the bars that scored it. Go by the test bars alone."
         tried = f"{self.trials:,} trial{'s' * (self.trials != 1)}"
         level = f"at the {self.level * 100:g}% level"
         if self.p_sharpe > self.level:
@@ -76,6 +80,7 @@ def judge(winner: Result, outcomes: Collection[Outcome], settings: SweepSettings
         pbo=_pbo(outcomes, settings.blocks) if len(winner.returns) >= 2 * settings.blocks else None,
         p_sharpe=chance_of_luck(own, count) if enough else 1.0,
         p_alpha=chance_of_luck(moments(_beyond_market(winner)), count) if enough else 1.0,
+        fitted_before=any(note.startswith(IN_SAMPLE) for note in winner.notes),
     )
 
 

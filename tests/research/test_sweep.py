@@ -156,3 +156,10 @@ def test_a_config_without_a_sweep_is_told_what_to_add(tmp_path):
     lines = str(caught.value).partition("table with ")[2].split(" and ")
     main([config, "--workers", "1", "--out", str(tmp_path), "--no-report", *(f"--set=sweep.{line}" for line in lines)])
     assert json.loads((tmp_path / "sweep.json").read_text())["trials"] == 9
+
+
+def test_the_winner_is_set_beside_holding_and_beside_luck(bars):
+    result = run_sweep(bars, Cross, GRID, workers=1)
+    alone, printed = run(bars[:320], Cross(**result.best)).summary, " ".join(str(result).split())
+    assert f"it made {alone['total_return']:+.2%}, and holding made {alone['buy_and_hold_return']:+.2%}" in printed
+    assert f"measured at {alone['sharpe']:.2f}, is above the {result.verdict.luck_sharpe:.2f}" in printed

@@ -1,4 +1,5 @@
 import importlib
+import json
 import os
 import signal
 import socket
@@ -11,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from engine import UserError, run_sweep
+from engine import UserError, run_sweep, train
 from engine.research import dispatch
 from engine.sweep import main
 from tests.research.helpers import GRID, HANGS, Cross, in_another_process, wait_until
@@ -178,3 +179,29 @@ def test_a_scheduler_that_does_not_answer(bars, monkeypatch):
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(UserError, match="no Dask scheduler answers at"):
             run_sweep(bars, Cross, GRID, scheduler=f"tcp://127.0.0.1:{unused.getsockname()[1]}")
+
+
+def test_a_trained_policy_brings_its_own_features(project, cluster):
+    inputs, used = project.folder / "strategies/inputs.py", project.folder / "used.txt"
+    inputs.write_text(
+        f"def gap(bars):\n    with open({str(used)!r}, 'a') as log:\n        print(__file__, file=log)\n"
+        "    return bars['close'].pct_change()\n"
+    )
+    project.config.write_text(
+        """
+        data = { path = "bars.csv" }
+        split = { validation = 0.2, test = 0.2 }
+        train.ppo = { steps = 512, n_market = 8, batch_size = 64, hidden = [8], features = "inputs:gap" }
+        strategies = [{ use = "ppo_limit", params = { model = "own.safetensors" } }]
+        sweep = { params = { warmup = [20, 30] }, objective = "total_return" }
+        """
+    )
+    train.main([str(project.config), "--algo", "ppo"])
+    main(project.arguments("dask", "--scheduler", cluster.fill(1)))
+    assert set(used.read_text().splitlines()) - {str(inputs)}  # a worker's copy
+    verdict = json.loads((project.folder / "dask/sweep.json").read_text())
+    assert (verdict["failed"], verdict["significant"], verdict["verdict"][:10]) == (0, False, "No verdict")
+
+    inputs.write_text(inputs.read_text().replace("pct_change()", "pct_change(2)"))
+    with pytest.raises(UserError, match="other strategy source"):
+        main(project.arguments("dask", "--workers", "1"))
