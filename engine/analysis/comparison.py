@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from engine.core.timeframe import DAY, format_timeframe
+from engine.core.timeframe import DAY, MINUTE, format_timeframe
 
 if TYPE_CHECKING:
     from engine.analysis.result import Result
@@ -48,7 +48,8 @@ def describe_run(result: Result) -> str:
     symbols = ", ".join(tape.symbols) if len(tape.symbols) <= 4 else f"{len(tape.symbols)} symbols"
     if not summary["bars"]:
         return f"{symbols}: no bars traded."
-    pattern = "%Y-%m-%d" if tape.bar_length >= DAY else "%Y-%m-%d %H:%M UTC"
+    clock = " %H:%M:%S UTC" if tape.bar_length % MINUTE else " %H:%M UTC"
+    pattern = "%Y-%m-%d" + ("" if tape.bar_length >= DAY else clock)
     first, last = (format(tape.time_at(step), pattern) for step in (result.ledger.first_step, result.ledger.last_step))
     length = f" of {format_timeframe(tape.bar_length)}" if tape.bar_length else ""
     rules = summary["gap_fill"]

@@ -13,6 +13,8 @@ from engine.core.orders import NO_EXPIRY, Order, Protection
 if TYPE_CHECKING:
     from engine.core.strategy import Strategy
 
+_MOST_BARS = 10**9
+
 
 class OrderMethod(Protocol):
     def __call__(
@@ -71,8 +73,8 @@ def order_method(name: str, direction: float, doc: str) -> OrderMethod:
         if good_for is not None:
             if type(good_for) is not int:
                 good_for = index(good_for)
-            if good_for < 1:
-                raise ValueError(f"good_for must be at least 1 bar, not {good_for}")
+            if good_for < 1 or good_for > _MOST_BARS:
+                raise ValueError(f"good_for must be from 1 to {_MOST_BARS:,} bars, or None, not {good_for}")
             expires = lane.row + good_for
 
         number, step = len(broker.orders) + 1, broker.account.step
@@ -82,12 +84,17 @@ def order_method(name: str, direction: float, doc: str) -> OrderMethod:
         if stop_loss is not None or take_profit is not None or trail is not None:
             order.protection = _protection(direction, sizing, stop_loss, take_profit, trail)
         if tag:
-            order.tag = str(tag)
+            order.tag = as_tag(tag)
         broker.submit(lane, order)
         return order
 
     place.__name__, place.__qualname__, place.__doc__ = name, f"Strategy.{name}", doc
     return cast(OrderMethod, place)
+
+
+def as_tag(tag: object) -> str:
+    """Text that every file can hold."""
+    return str(tag).encode(errors="backslashreplace").decode()
 
 
 def _positive(name: str, value: float) -> float:

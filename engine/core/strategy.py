@@ -16,7 +16,7 @@ from engine.core.lane import Lane
 from engine.core.lookahead import BarFunction
 from engine.core.orders import Order
 from engine.core.parameters import Required, checked_parameters, parameter_types
-from engine.core.placing import order_method
+from engine.core.placing import as_tag, order_method
 
 if TYPE_CHECKING:
     from engine.core.broker import Broker
@@ -127,8 +127,8 @@ class Strategy:
             raise ValueError(f"{'weight' if qty is None else 'qty'} must be a finite number, not {amount!r}")
         lane = self._lane(symbol)
         order = self._broker.target(lane, TARGET_WEIGHT if qty is None else TARGET_UNITS, float(amount))
-        if order and order.step == self._broker.account.step:
-            order.tag = str(tag or "")
+        if tag and order and order.step == self._broker.account.step:
+            order.tag = as_tag(tag)
         return order
 
     def close(self, symbol: str | None = None, *, tag: str = "") -> Order | None:

@@ -275,3 +275,16 @@ def test_fills_and_rejections_arrive_before_the_bar():
     listener = Listener()
     run(candles([FLAT] * 2), listener, **FREE)
     assert listener.heard == ["bar", ("small", 1, 100, 1), ("large", "insufficient cash"), "bar"]
+
+
+@pytest.mark.parametrize("good_for", [0, -1, 10**30])
+def test_good_for_is_a_sensible_count(good_for):
+    with pytest.raises(ValueError, match="good_for"):
+        play([FLAT], {0: [buy(good_for=good_for)]})
+
+
+def test_any_tag_can_be_stored():
+    assert list(play([FLAT] * 2, {0: [buy(qty=1, tag="\udc80"), target(qty=2, tag=7)]}).fills["tag"]) == [
+        "\\udc80",
+        "7",
+    ]
