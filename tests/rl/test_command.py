@@ -38,6 +38,8 @@ def test_training_replaces_no_model_and_writes_its_curves(project, capsys):
     assert f"{card.trained_on.last:%F} {card.selected_on.last:%F}" == "2016-05-25 2017-12-28"
     printed = capsys.readouterr()
     assert "3,000 steps" in printed.err
+    assert "Trained on 1,610 bars, 2010-01-04 to 2016-05-25, of which the first 10 are history only." in printed.out
+    assert "learned nothing" not in printed.out
     assert f"strategies.dqn_market.params.model={model}" in printed.out
 
 
@@ -47,6 +49,24 @@ def test_the_worked_example_trains_and_trades(project, capsys):
     assert status_of(backtest.main, "configs/own_policy.toml", "--out", "out", "--no-report") == 0
     figures = json.loads((project / "out/summary.json").read_text())["ppo_limit"]
     assert f"{figures['total_return']:+.2%}" in trained.partition("Test")[2]
+    assert f"it made {figures['total_return']:+.2%}, and holding {figures['buy_and_hold_return']:+.2%}" in trained
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        (["train.dqn.steps=100"], "before the first update"),
+        (["train.dqn.steps=500", "broker.cash=100", "broker.lot=1"], "every reward was 0"),
+    ],
+)
+def test_a_model_that_learned_nothing_says_so_and_how_to_trade_it(settings, cause, project, capsys):
+    (project / "configs/bare.toml").write_text('[data]\npath = "data/sp500.csv"')
+    shutil.copy("configs/models/sp500_dqn.safetensors", "configs/mine.model")  # a model may be replaced, by any name
+    options = [f"--set={setting}" for setting in settings]
+    assert status_of(train.main, "configs/bare.toml", "--algo", "dqn", "--out", "configs/mine.model", *options) == 0
+    printed = capsys.readouterr().out
+    assert cause in printed
+    assert 'params = { model = "mine.model" }' in printed
 
 
 def test_several_seeds_resume_after_a_kill_and_the_best_on_validation_is_saved(project):
@@ -81,6 +101,8 @@ def test_several_seeds_resume_after_a_kill_and_the_best_on_validation_is_saved(p
         (["--set", "train.dqn.memory=100_000_000", "--set", "train.dqn.steps=100_000_000"], "GB of observations"),
         (["--device", "abacus"], "no device 'abacus'"),
         (["--seeds", "0"], "--seeds"),
+        (["--set", "strategies.dqn_market.params.timeframe=1w"], "the data's own 1d bars"),
+        (["--out", "new/"], "not a model file"),
         (["--out", "configs"], "not a model file"),
         (["--out", "configs/sp500.toml"], "not a model file"),
         (["--out", "configs/sp500.toml/model.safetensors"], "which is a file"),
