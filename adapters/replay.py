@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from engine.core.feed import Batch, FeedStatus
 from engine.core.tape import Tape
-from engine.core.timeframe import format_timeframe
+from engine.core.timeframe import MILLISECOND, format_timeframe
 from engine.live import tapes
-from engine.live.messages import MILLISECOND
 
 
 class ReplayFeed:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from engine.core.timeframe import DAY, MONTH, parse_timeframe
+from engine.core.timeframe import DAY, MILLISECOND, MONTH, parse_timeframe
 
-DAY_MS = DAY // 10**6
+DAY_MS = DAY // MILLISECOND
 
 
 class Grid:
@@ -12,7 +12,7 @@ class Grid:
 
     def __init__(self, timeframe: str) -> None:
         length = parse_timeframe(timeframe)
-        self.length_ms = length // 10**6  # nominal for months
+        self.length_ms = length // MILLISECOND  # nominal for months
         self._months = length // MONTH if timeframe.endswith("M") else 0
 
     def shift(self, time_ms: int, candles: int) -> int:

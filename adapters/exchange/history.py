@@ -93,7 +93,7 @@ def _read_symbol(fetcher: _Fetcher, symbol: str, wanted: Span) -> tuple[pd.DataF
         )
     times = table["time"].to_numpy()
     frame: pd.DataFrame = table.drop_columns("time").to_pandas()
-    frame.index = pd.DatetimeIndex(times.astype("datetime64[ns]"), name="time").tz_localize("UTC")
+    frame.index = pd.DatetimeIndex(times.astype("datetime64[us]"), name="time").tz_localize("UTC")
     notes = _notes(settings, symbol, times.view(np.int64))
     frame.attrs = {"symbol": symbol, "notes": notes, "fetched": fetched, "file": str(path)}
     return frame, rules

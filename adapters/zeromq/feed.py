@@ -8,11 +8,11 @@ import structlog
 
 from engine.core.errors import UserError
 from engine.core.feed import Candle, FeedStatus, FeedStopped, Moment
-from engine.core.timeframe import format_timeframe, parse_timeframe
+from engine.core.timeframe import MILLISECOND, format_timeframe, parse_timeframe
 from engine.data.exchange_settings import ExchangeSettings
 from engine.data.symbols import select
 from engine.live.addresses import Locator
-from engine.live.messages import MILLISECOND, REPLAY, BarMessage, Market
+from engine.live.messages import REPLAY, BarMessage, Market
 
 from .subscriber import Subscriber
 

@@ -18,8 +18,8 @@ def period_start(times: NDArray[np.int64], length: int, later: int = 0) -> NDArr
     """When the period that holds each time opens, or the one `later` periods on."""
     if length % MONTH == 0:
         count = length // MONTH
-        months = times.view("M8[ns]").astype("M8[M]").view(np.int64)
-        return ((months // count + later) * count).view("M8[M]").astype("M8[ns]").view(np.int64)
+        months = times.view("M8[us]").astype("M8[M]").view(np.int64)
+        return ((months // count + later) * count).view("M8[M]").astype("M8[us]").view(np.int64)
     origin = _FIRST_MONDAY if length % WEEK == 0 else 0
     return ((times - origin) // length + later) * length + origin
 

@@ -33,7 +33,7 @@ class History:
     @property
     def time(self) -> NDArray[np.datetime64]:
         """When each bar opened, in UTC."""
-        return self._series.times[: self._lane.row + 1].view("M8[ns]")
+        return self._series.times[: self._lane.row + 1].view("M8[us]")
 
     @property
     def open(self) -> NDArray[np.float64]:

@@ -14,7 +14,6 @@ from engine.core.events import Bar
 FIELDS = ("open", "high", "low", "close", "volume")
 EPOCH = datetime.fromtimestamp(0, UTC)
 _CHUNK = 2048
-_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
 class Column:
@@ -40,7 +39,7 @@ class Column:
 
 
 class BarSeries:
-    """`times` are nanoseconds since 1970, at each bar's open."""
+    """`times` are microseconds since 1970, at each bar's open."""
 
     times: NDArray[np.int64]
     open: NDArray[np.float64]
@@ -104,22 +103,25 @@ class BarSeries:
 
 
 def _gaps(times: NDArray[np.int64]) -> Iterable[timedelta]:
-    gaps = np.diff(times // 1000)
+    gaps = np.diff(times)
     if len(gaps) and gaps.min() == gaps.max():
         return repeat(timedelta(microseconds=int(gaps[0])), len(gaps))
     return gaps.view("m8[us]").tolist()  # type: ignore[no-any-return]
 
 
 def columns_of(frame: pd.DataFrame) -> dict[str, NDArray[Any]]:
-    index = pd.DatetimeIndex(frame.index)
-    times = index.asi8
-    columns = {"times": times if index.unit == "ns" else times * _NANOSECONDS[index.unit]}
+    columns: dict[str, NDArray[Any]] = {"times": microseconds(frame.index)}
     return columns | {str(name): values.to_numpy() for name, values in frame.items() if name != "times"}
 
 
+def microseconds(index: pd.Index) -> NDArray[np.int64]:
+    """Since 1970, in UTC; with no copy if the index is in microseconds."""
+    return index.to_numpy("M8[us]").view(np.int64)
+
+
 def time_index(times: NDArray[np.int64]) -> pd.DatetimeIndex:
-    return pd.DatetimeIndex((times // 1000).view("M8[us]"), name="time").tz_localize("UTC")
+    return pd.DatetimeIndex(times.view("M8[us]"), name="time").tz_localize("UTC")
 
 
 def as_datetime(time: int | np.int64) -> datetime:
-    return EPOCH + timedelta(microseconds=int(time) // 1000)
+    return EPOCH + timedelta(microseconds=int(time))

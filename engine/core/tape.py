@@ -29,7 +29,7 @@ class Tape:
 
     @classmethod
     def of(cls, frames: Mapping[str, pd.DataFrame], bar_length: int | None = None) -> "Tape":
-        """From checked frames. Give `bar_length`, in nanoseconds, if there may be too few bars to tell it."""
+        """From checked frames. Give `bar_length`, in microseconds, if there may be too few bars to tell it."""
         notes = [
             f"{symbol}: {note}" if len(frames) > 1 else note
             for symbol, frame in frames.items()
@@ -85,7 +85,7 @@ class Tape:
             raise UserError(f"{time!r} is not a date or a time, such as '2024-03-01'")
         if self.bar_length >= DAY:
             stamp = stamp.tz_localize(None)  # a daily bar keeps its calendar date in any time zone
-        return int(self.times.searchsorted(stamp.as_unit("ns").value))
+        return int(self.times.searchsorted(stamp.to_datetime64().astype("M8[us]").view(np.int64)))
 
     def rows_before(self, step: int) -> list[int]:
         """How many bars each symbol has before `step`."""

@@ -1,4 +1,4 @@
-"""Bar lengths, as whole nanoseconds and as text such as "15m"."""
+"""Bar lengths as text, such as "15m", and in the engine's unit of time: whole microseconds, as in pandas."""
 
 import re
 
@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from engine.core.errors import UserError
 
-SECOND = 10**9
+MILLISECOND = 1000
+SECOND = 1000 * MILLISECOND
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
@@ -34,7 +35,7 @@ def format_timeframe(length: int) -> str:
 
 
 def infer_bar_length(times: NDArray[np.int64]) -> int:
-    """The length of the bars that open at `times` (ascending nanoseconds); 0 if there are fewer than two."""
+    """The length of the bars that open at `times` (ascending); 0 if there are fewer than two."""
     gaps = np.diff(times[: _SAMPLED_GAPS + 1])
     if not len(gaps):
         return 0

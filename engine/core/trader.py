@@ -25,7 +25,7 @@ from engine.core.vector import VectorStrategy, compute_targets
 class RunInfo:
     symbols: tuple[str, ...]
     broker: BrokerSettings
-    bar_length: int  # of the strategy's bars, in nanoseconds; 0 if one bar cannot tell it
+    bar_length: int  # of the strategy's bars, in microseconds; 0 if one bar cannot tell it
     history_bars: Mapping[str, int]  # how many of each symbol's bars came before the first traded one
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from engine.cli import command_parser
 from engine.core.errors import UserError
+from engine.core.series import microseconds
 from engine.core.timeframe import format_timeframe
 from engine.data.checks import Findings
 from engine.data.load import load_files
@@ -16,7 +17,6 @@ from engine.data.oddities import describe_gaps, describe_suspects
 from engine.data.options import read_options
 from engine.data.table import show_time
 from engine.data.times import bar_length
-from engine.data.zones import microseconds
 from engine.overrides import apply_overrides
 
 
@@ -55,7 +55,7 @@ def _describe(frame: pd.DataFrame, findings: Findings) -> Iterator[tuple[str, li
     length = bar_length(times)
     yield "bars", [f"{len(frame):,}"]
     yield "range", [f"{show_time(times[0])} to {show_time(times[-1])} UTC"]
-    yield "timeframe", [format_timeframe(length * 1000) if length else "unknown"]
+    yield "timeframe", [format_timeframe(length) if length else "unknown"]
     for label, row in (("first bar", 0), ("last bar", -1)):
         yield label, [", ".join(f"{field} {value:.12g}" for field, value in frame.iloc[row].items())]
     yield "gaps", describe_gaps(times, length) or ["none"]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from engine.core.errors import UserError
-from engine.data.stamps import DAY
+from engine.core.timeframe import DAY
 from engine.data.table import Ints, Mask, Table
 from engine.data.zones import NO_TIME
 

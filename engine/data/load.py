@@ -10,17 +10,16 @@ import msgspec
 import pandas as pd
 
 from engine.core.errors import UserError
-from engine.core.timeframe import format_timeframe, parse_timeframe
+from engine.core.series import microseconds
+from engine.core.timeframe import DAY, format_timeframe, parse_timeframe
 from engine.data.assemble import assemble, without_empty
 from engine.data.checks import Findings
 from engine.data.day_order import AmbiguousDatesError
 from engine.data.options import read_options
 from engine.data.pieces import Piece, Reading
 from engine.data.settings import DataSettings
-from engine.data.stamps import DAY
 from engine.data.symbols import bare_symbol, select, symbols_of_files
 from engine.data.times import bar_length
-from engine.data.zones import microseconds
 from engine.plugins import load_adapter
 
 
@@ -110,7 +109,7 @@ def _carry_on(pieces: dict[str, list[Piece]]) -> bool:
 def _compare_timeframe(frame: pd.DataFrame, name: str, settings: DataSettings) -> None:
     if settings.timeframe is None:
         return
-    length, asked = bar_length(microseconds(frame.index)) * 1000, parse_timeframe(settings.timeframe)
+    length, asked = bar_length(microseconds(frame.index)), parse_timeframe(settings.timeframe)
     if length in (0, asked):
         return
     differs = f"bars are {format_timeframe(length)} apart, but timeframe is {settings.timeframe!r}"

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from engine.data.stamps import DAY
+from engine.core.timeframe import DAY
 from engine.data.table import Floats, Ints, Mask, show_time
 
 _LISTED = 5

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.core.errors import UserError
+from engine.core.timeframe import MILLISECOND
 from engine.data import checks
 from engine.data.checks import Findings
 from engine.data.guesses import needs_columns
@@ -197,8 +198,8 @@ class Reading:
 
 def within(times: Ints, settings: DataSettings) -> Mask:
     start, end = settings.start_ms, settings.end_ms
-    wanted = np.ones(len(times), dtype=bool) if start is None else times >= start * 1000
-    return wanted if end is None else wanted & (times < end * 1000)
+    wanted = np.ones(len(times), dtype=bool) if start is None else times >= start * MILLISECOND
+    return wanted if end is None else wanted & (times < end * MILLISECOND)
 
 
 def _take(values: NDArray[T], rows: Ints) -> NDArray[T]:

@@ -9,13 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from engine.core.errors import UserError
+from engine.core.series import microseconds
+from engine.core.timeframe import DAY, SECOND
 from engine.data.numbers import parse_numbers
 from engine.data.table import GROUPED_EPOCH, SAMPLED_ROWS, Column, Floats, Ints, Table, is_text
-from engine.data.zones import NO_TIME, microseconds
+from engine.data.zones import NO_TIME
 
-# Times are whole microseconds here.
-SECOND = 10**6
-DAY = 86_400 * SECOND
 _LIMIT = 9 * 10**15  # about what nanoseconds can hold, either side of 1970
 _SERIAL_OF_1970 = 25_569
 _EPOCH_UNITS = ("seconds", "milliseconds", "microseconds", "nanoseconds")

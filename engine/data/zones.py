@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 
+from engine.core.series import microseconds
 from engine.data.table import Ints
 
 NO_TIME = np.iinfo(np.int64).min  # NaT
@@ -44,8 +45,3 @@ def to_utc(wall: Ints, zone: tzinfo) -> Ints:
     first_pass[1:] = forward[1:] > np.maximum.accumulate(forward)[:-1]
     index = pd.DatetimeIndex(wall.view("M8[us]"))
     return microseconds(index.tz_localize(zone, ambiguous=first_pass[::step], nonexistent="NaT"))
-
-
-def microseconds(index: pd.Index) -> Ints:
-    """A DatetimeIndex as integers: in UTC if it has a zone."""
-    return np.asarray(index.to_numpy("M8[us]")).view(np.int64)

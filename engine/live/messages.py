@@ -8,10 +8,9 @@ from typing import Annotated, Any, Final, Literal
 import msgspec
 
 from engine.core.settings import BrokerSettings
-from engine.core.timeframe import format_timeframe
+from engine.core.timeframe import MILLISECOND, format_timeframe
 
 WIRE_VERSION: Final = 1
-MILLISECOND: Final = 10**6  # in the tape's nanoseconds
 REPLAY: Final = "replay"
 
 

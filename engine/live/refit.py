@@ -10,7 +10,7 @@ from engine.core.errors import UserError
 from engine.core.series import as_datetime
 from engine.core.strategy import Strategy
 from engine.core.tape import Tape
-from engine.core.timeframe import DAY, format_timeframe
+from engine.core.timeframe import DAY, format_timeframe, parse_timeframe
 from engine.live.messages import REPLAY, SegmentMessage
 from engine.live.plan import Plan
 from engine.rl.model_file import load_model
@@ -26,7 +26,7 @@ def refuse_unfitting_models(
     for name, policy in strategies.items():
         if not isinstance(policy, TrainedPolicy) or policy.timeframe:
             continue
-        trained_length = load_model(policy.model, policy.algo).card.bar_length
+        trained_length = parse_timeframe(load_model(policy.model, policy.algo).card.timeframe)
         if tape.bar_length in (0, trained_length):
             continue
         options = [part for override in _overrides(plan, segment, tape) for part in ("--set", override)]

@@ -16,12 +16,12 @@ from engine.core.errors import UserError
 from engine.core.settings import BrokerSettings, broker_settings
 from engine.core.strategy import Strategy
 from engine.core.tape import Tape
-from engine.core.timeframe import parse_timeframe
+from engine.core.timeframe import MILLISECOND, parse_timeframe
 from engine.live import tapes
 from engine.live.carrying import check_symbols, kept_from_the_past, warn_of_changes
 from engine.live.desk import Desk, bar_messages
 from engine.live.journal import Journal, Recipe, Segment
-from engine.live.messages import MILLISECOND, REPLAY, BarMessage, Market, Message, SegmentMessage
+from engine.live.messages import REPLAY, BarMessage, Market, Message, SegmentMessage
 from engine.live.outputs import shelve_files
 from engine.live.plan import Plan
 from engine.live.recovery import Difference, Rerun

@@ -12,10 +12,10 @@ from engine.core.feed import Feed
 from engine.core.series import FIELDS
 from engine.core.settings import broker_settings
 from engine.core.tape import Tape
-from engine.core.timeframe import parse_timeframe
+from engine.core.timeframe import MILLISECOND, parse_timeframe
 from engine.data.load import load_files
 from engine.live.addresses import locator
-from engine.live.messages import MILLISECOND, REPLAY, Market
+from engine.live.messages import REPLAY, Market
 from engine.live.plan import Plan
 from engine.plugins import load_adapter
 

@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 from engine.core.feed import Batch
 from engine.core.series import FIELDS, BarSeries
 from engine.core.tape import Tape
-from engine.live.messages import MILLISECOND, Market
+from engine.core.timeframe import MILLISECOND
+from engine.live.messages import Market
 
 ROW = np.dtype([("slot", "i8"), ("time_ms", "i8"), *((name, "f8") for name in FIELDS)])
 

@@ -11,7 +11,7 @@ from engine.analysis.metrics import Curve, drawdowns
 from engine.analysis.result import Result
 from engine.core.aggregate import period_start
 from engine.core.series import BarSeries, as_datetime
-from engine.core.timeframe import MONTH, format_timeframe, parse_timeframe
+from engine.core.timeframe import MILLISECOND, MONTH, format_timeframe, parse_timeframe
 from engine.report.figures import Figure, Panel, Trace, dates, stack
 from engine.report.thinning import extreme_rows, stretch_firsts
 
@@ -126,7 +126,7 @@ def _panel(series: BarSeries, bar_length: int, rows: range, marks: list[_Marks])
         "decreasing": {"line": {"color": "#7b8594", "width": 1}, "fillcolor": "#7b8594"},
     }
     if length:
-        period = f"M{length // MONTH}" if length % MONTH == 0 else length // 10**6
+        period = f"M{length // MONTH}" if length % MONTH == 0 else length // MILLISECOND
         candles |= {"xperiod": period, "xperiod0": str(candles["x"][0]), "xperiodalignment": "middle"}
 
     traces, thinned = [candles], False

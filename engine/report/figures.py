@@ -40,7 +40,7 @@ def colour_of(place: int) -> str:
 
 
 def dates(times: NDArray[np.int64]) -> NDArray[np.datetime64]:
-    return (times // 10**6).view("M8[ms]")
+    return times.view("M8[us]").astype("M8[ms]")
 
 
 def base_layout(**changes: Any) -> dict[str, Any]:

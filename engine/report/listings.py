@@ -72,7 +72,7 @@ def _period_returns(result: Result, length: int) -> dict[int, float | None]:
         start, stop = (period_start(times[row : row + 1], length, later) for later in (0, 1))
         row = int(times.searchsorted(stop[0]))
         after = float(result.equity_curve[row - 1])
-        returns[start.view("M8[ns]").astype("M8[M]").view(np.int64).item()] = after / before - 1 if before > 0 else None
+        returns[start.view("M8[us]").astype("M8[M]").view(np.int64).item()] = after / before - 1 if before > 0 else None
         before = after
     return returns
 

@@ -31,8 +31,8 @@ from tests.exchange.protocols import PROTOCOLS
 def exchange_bars(count, seed=0, timeframe="1m", start="2024-01-01"):
     """A random walk with prices in whole cents."""
     bars = seeded_bars(count, seed).round(2)
-    step = "MS" if timeframe == "1M" else pd.Timedelta(parse_timeframe(timeframe))
-    bars.index = pd.date_range(start, periods=count, freq=step, tz="UTC", name="time", unit="ns")
+    step = "MS" if timeframe == "1M" else pd.Timedelta(parse_timeframe(timeframe), "us")
+    bars.index = pd.date_range(start, periods=count, freq=step, tz="UTC", name="time", unit="us")
     return bars
 
 
@@ -83,7 +83,7 @@ class LoopbackExchange:
         columns = ["open", "high", "low", "close", "volume"]
         self._values = {symbol: frame[columns].to_numpy(float, copy=True) for symbol, frame in self.bars.items()}
         self._hidden = {symbol: np.zeros(len(frame), bool) for symbol, frame in self.bars.items()}
-        self._length_ms = parse_timeframe(timeframe) // 10**6
+        self._length_ms = parse_timeframe(timeframe) // 1000
         self._faults = []
         self._fault_rate, self._fault_names, self._random = 0, [], random.Random(0)
         self._lock = threading.Lock()
@@ -167,7 +167,7 @@ class LoopbackExchange:
 
     def _close_ms(self, open_ms):
         if self.timeframe == "1M":
-            return (pd.Timestamp(open_ms, unit="ms") + pd.DateOffset(months=1)).value // 10**6
+            return (pd.Timestamp(open_ms, unit="ms") + pd.DateOffset(months=1)).value // 1000
         return open_ms + self._length_ms
 
     # Faults

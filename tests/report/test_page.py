@@ -75,7 +75,7 @@ def test_awkward_runs_are_reported_and_plotted(tmp_path):
 
 @pytest.mark.parametrize("history", [0, 5])
 def test_a_run_that_traded_no_bars(tmp_path, history):
-    tape = Tape.of({"A": random_bars(1)[:history]}, bar_length=86_400 * 10**9)
+    tape = Tape.of({"A": random_bars(1)[:history]}, bar_length=86_400 * 10**6)
     result = simulate(Quoter(), tape, tape.settle(BrokerSettings()), first_step=history)
     assert "No bars were traded" in words(result.report(tmp_path / "report.html"))
     assert len(result.plot().data[0].y) == 0

@@ -20,7 +20,7 @@ from engine.core.timeframe import YEAR
 
 
 def years_between(earlier: int, later: int) -> float:
-    """From times in nanoseconds."""
+    """From times in microseconds."""
     return float(later - earlier) / float(YEAR)
 
 
