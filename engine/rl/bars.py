@@ -44,6 +44,8 @@ def training_bars(
     firsts = tape.rows_before(steps.start)
     slots = [slot for slot, series in enumerate(tape.series) if len(series) > max(firsts[slot], obs_length) + 1]
     tables = {slot: checked_features(functions, tape.series[slot], slot) for slot in slots}
+    if any(table.shape[1] == 0 for table in tables.values()):
+        raise UserError(f"{', '.join(names)} gave no columns; a policy needs at least one feature")
     leads = {slot: int(whole.argmax()) for slot in slots if (whole := np.isfinite(tables[slot]).all(axis=1)).any()}
     if slots and not leads:
         raise UserError(f"{', '.join(names)}: no training bar has a value in every feature column")

@@ -1,11 +1,14 @@
 """The user's own features, network and reward: how a config names them, and how a model file does."""
 
 import hashlib
+import inspect
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from engine.core.errors import UserError, did_you_mean
 from engine.plugins import find_plugin, load_attribute, plugin_name, split_reference
+
+_ARGUMENTS = {"features": "bars", "network": "shape", "reward": "step"}
 
 
 def load_callable(reference: str, base: Path | None, built_in: dict[str, Any], what: str) -> Any:
@@ -13,11 +16,18 @@ def load_callable(reference: str, base: Path | None, built_in: dict[str, Any], w
     if reference in built_in:
         return built_in[reference]
     if not is_own(reference):
-        hint = f"{did_you_mean(reference, built_in)} " if built_in else ""
-        raise UserError(f"no {what} called {reference!r}; {hint}(name your own as 'mine.py:{what}')")
+        own = f"name your own with its file, as 'mine.py:{what}'"
+        hint = f"{did_you_mean(reference, built_in)} ({own})" if built_in else own
+        raise UserError(f"no {what} called {reference!r}; {hint}")
     found = load_attribute(reference, base)
     if not callable(found):
         raise UserError(f"the {what} {reference!r} must be a function or a class, not {found!r:.60}")
+    try:
+        inspect.signature(found).bind(None)
+    except TypeError as error:
+        raise UserError(f"the {what} {reference!r} must take one argument, `{_ARGUMENTS[what]}`: {error}") from None
+    except ValueError:  # compiled code may have no signature
+        pass
     return found
 
 

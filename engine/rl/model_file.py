@@ -43,7 +43,7 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     size: Size
     code: dict[str, str]  # a digest of each plug-in that trading needs
     symbols: tuple[str, ...]
-    bar_length: int  # in nanoseconds
+    timeframe: str
     trained_on: Period
     selected_on: Period | None
     broker: BrokerSettings

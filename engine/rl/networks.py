@@ -65,7 +65,10 @@ class Builder(NamedTuple):
         if self.reference is None:
             return Mlp([self.spec.size, *self.hidden, outputs], last_gain).to(self.device)
         shape = Shape(self.spec.obs_length, self.spec.columns, self.spec.size, outputs)
-        network = load_callable(self.reference, self.base, {}, "network")(shape)
+        make = load_callable(self.reference, self.base, {}, "network")
+        if isinstance(make, nn.Module):
+            raise UserError(f"the network {self.reference} is already built; name a class or function of `shape`")
+        network = make(shape)
         if not isinstance(network, nn.Module):
             raise UserError(f"the network {self.reference} must give a torch.nn.Module, not {network!r:.60}")
         with torch.no_grad():
@@ -76,6 +79,30 @@ class Builder(NamedTuple):
                 "size its last layer by shape.outputs"
             )
         return network.train().to(self.device)
+
+
+def check_own_network(builder: Builder, outputs: int) -> None:
+    """Refuse a network that would train without complaint, and then trade as some other network."""
+    builder = builder._replace(device=torch.device("cpu"))
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        network, restored = builder.build(outputs).eval(), builder.build(outputs).eval()
+        restored.load_state_dict(network.state_dict())
+        batch = torch.rand(4, builder.spec.size)
+
+        def differs(other: Tensor) -> bool:
+            return not torch.allclose(network(batch), other, rtol=1e-3, atol=1e-4, equal_nan=True)
+
+        if not any(one.requires_grad for one in network.parameters()):
+            fault = "has no parameters to train; hold its layers in attributes, nn.Sequential or nn.ModuleList"
+        elif differs(network(batch)):
+            fault = "gives other outputs each time in eval mode; use nn.Dropout, and keep no state between calls"
+        elif differs(restored(batch)):
+            fault = "has weights that a model file would miss; use nn.ModuleList, nn.Parameter or register_buffer"
+        elif differs(torch.cat([network(row).reshape(1, -1) for row in batch[:, None]])):
+            fault = "mixes the rows of a batch, which are separate observations; look for a missing batch_first=True"
+        else:
+            return
+    raise UserError(f"the network {builder.reference} {fault}")
 
 
 def gains_from_bfloat16(network: nn.Module) -> bool:

@@ -9,20 +9,20 @@ from numpy.typing import NDArray
 
 from engine.core.settings import BrokerSettings
 from engine.core.trader import RunInfo
-from engine.rl.model_file import Card, Period
+from engine.rl.model_file import Period
 
 Times = NDArray[np.datetime64]
 
-# The broker's settings that change what each method's orders earn.
-_COSTS = {
-    "ppo": ("maker_fee", "taker_fee", "slippage", "epsilon", "gap_fill"),
-    "dqn": ("taker_fee", "slippage", "market_fill"),
-}
+# The broker's settings that change what each kind of order earns.
+_LIMIT_COSTS = ("maker_fee", "taker_fee", "slippage", "epsilon", "gap_fill")
+_MARKET_COSTS = ("taker_fee", "slippage", "market_fill")
 
 
 class Learned(NamedTuple):
-    """The bars that shaped a policy."""
+    """The costs and the bars that shaped a policy."""
 
+    by_limit: bool
+    broker: BrokerSettings
     symbols: tuple[str, ...]
     trained_on: Period
     selected_on: Period | None = None
@@ -42,9 +42,9 @@ def on_dates(learned: Learned, traded: Mapping[str, Times]) -> Iterator[str]:
         yield f"The model was trained on later bars than some of these, from {learned.trained_on.first:%Y-%m-%d} on."
 
 
-def on_costs(card: Card, run: RunInfo) -> Iterator[str]:
-    for key in _COSTS[card.algo]:
-        then, now = _values(card.broker, key, card.symbols), _values(run.broker, key, run.symbols)
+def on_costs(learned: Learned, run: RunInfo) -> Iterator[str]:
+    for key in _LIMIT_COSTS if learned.by_limit else _MARKET_COSTS:
+        then, now = _values(learned.broker, key, learned.symbols), _values(run.broker, key, run.symbols)
         if not now <= then:
             yield f"The model was trained with {key} {_listed(then)}; this run has {_listed(now)}."
 

@@ -36,6 +36,8 @@ class Agent(Strategy):
         self._window = slice(-spec.obs_length, None)
         self._observation = np.zeros(spec.size, np.float32)
         self._weight = 1 / len(self.positions) if len(self.positions) > 1 else None
+        for note in notes.on_costs(self._learned, self.run_info) if self._learned else ():
+            self.add_note(note)
 
     def on_bar(self, bar: Bar) -> None:
         position = self.position
@@ -77,9 +79,9 @@ class TrainedPolicy(Agent):
 
     def on_start(self) -> None:
         card, length = self._model.card, self.run_info.bar_length
-        if length and length != card.bar_length:
+        if length and format_timeframe(length) != card.timeframe:
             raise UserError(
-                f"{self.model} was trained on {format_timeframe(card.bar_length)} bars, and these are "
+                f"{self.model} was trained on {card.timeframe} bars, and these are "
                 f"{format_timeframe(length)}; train one on a config that names such bars: "
                 f"candlebus train CONFIG --algo {card.algo} --out FILE"
             )
@@ -93,10 +95,8 @@ class TrainedPolicy(Agent):
             ) from None
         observer = Observer(card.observation, load_features(card.observation.features, base), str(self.model))
         predict = load_network(self._model, base, str(self.model))
-        learned = notes.Learned(card.symbols, card.trained_on, card.selected_on)
+        learned = notes.Learned(card.algo == "ppo", card.broker, card.symbols, card.trained_on, card.selected_on)
         self.follow(observer, decider(self._model, predict), card.size == "unit", learned)
         super().on_start()
         if changed:
             self.add_note(f"The file of {', '.join(changed)} has changed since the model was trained.")
-        for note in notes.on_costs(card, self.run_info):
-            self.add_note(note)

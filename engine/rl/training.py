@@ -17,6 +17,7 @@ from engine.analysis.result import Result
 from engine.core.errors import UserError
 from engine.core.settings import BrokerSettings
 from engine.core.tape import Tape
+from engine.core.timeframe import format_timeframe
 from engine.project import Project
 from engine.rl import code, rewards
 from engine.rl.bars import training_bars
@@ -26,16 +27,17 @@ from engine.rl.env import Env
 from engine.rl.features import feature_names, load_features
 from engine.rl.learner import Learner
 from engine.rl.model_file import Card, Model, Period, save_model
-from engine.rl.networks import Builder, choose_device, restored_network, weights_of
+from engine.rl.networks import Builder, check_own_network, choose_device, restored_network, weights_of
 from engine.rl.observation import Observer
-from engine.rl.policy import decider, numpy_network
+from engine.rl.policy import OUTPUTS, decider, numpy_network
 from engine.rl.ppo import Ppo
 from engine.rl.settings import Algo, DqnSettings, PpoSettings
 from engine.rl.trading import Agent
-from engine.rl.validation import Stage, with_ready_features
+from engine.rl.validation import Stage, known_before, settings_for, with_ready_features
 from engine.simulation import simulate
 
 _MOST_BUFFER_BYTES = 8 * 2**30
+_ROUNDING_NOISE = 1e-12
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,8 @@ def make_learner(task: Task, seed: int) -> tuple[Learner, Card]:
         base=task.base,
     )
     spec, broker = bars.observer.spec, tape.settle(task.broker)
+    if settings.scale and spec.volatility < _ROUNDING_NOISE:
+        raise UserError("the training bars all have one return, so no volatility to scale by; give bars that vary")
     _check_memory(task, spec.size)
     env = Env(
         bars,
@@ -151,6 +155,8 @@ def make_learner(task: Task, seed: int) -> tuple[Learner, Card]:
         reward=code.load_callable(settings.reward, task.base, rewards.BUILT_IN, "reward"),
     )
     builder = Builder(spec, settings.hidden, settings.network, task.base, choose_device(task.device))
+    if settings.network:
+        check_own_network(builder, OUTPUTS[task.algo])
     learner = Ppo(settings, env, builder) if isinstance(settings, PpoSettings) else Dqn(settings, env, builder)
 
     network = settings.network and code.portable(settings.network, task.base)
@@ -163,7 +169,7 @@ def make_learner(task: Task, seed: int) -> tuple[Learner, Card]:
         size=dqn.size if dqn else "account",
         code={code.portable(name, task.base): code.digest(name, task.base) for name in own},
         symbols=tuple(tape.symbols),
-        bar_length=tape.bar_length,
+        timeframe=format_timeframe(tape.bar_length),
         trained_on=Period.of(tape, task.training),
         selected_on=Period.of(tape, task.validation) if task.validation else None,
         broker=broker,
@@ -180,14 +186,15 @@ def backtest(task: Task, model: Model, steps: range) -> Result:
 
 def _stage(task: Task, card: Card, steps: range) -> Stage:
     functions = load_features(feature_names(task.settings.features), task.base)
-    return Stage(task.tape.until(steps.stop), steps.start, Observer(card.observation, functions))
+    return Stage(known_before(task.tape, steps.stop), steps.start, Observer(card.observation, functions))
 
 
 def _trade(task: Task, model: Model, stage: Stage) -> Result:
     card, network = model.card, task.settings.network
     predict = restored_network(model, task.base, "the model", network) if network else numpy_network(model.weights)
     agent = Agent().follow(stage.observer, decider(model, predict), card.size == "unit")
-    return simulate(agent, stage.tape, card.broker, stage.first_step, name=f"seed {card.seed}")
+    broker = settings_for(card.broker, stage.tape)
+    return simulate(agent, stage.tape, broker, stage.first_step, name=f"seed {card.seed}")
 
 
 @contextmanager

@@ -15,6 +15,19 @@ from torch import nn
 def network(shape):
     return nn.Sequential(nn.Linear(shape.inputs, 8), nn.BatchNorm1d(8), nn.Dropout(0.3), nn.Linear(8, shape.outputs))
 """
+FLAWED = """
+from torch import nn
+
+class Base(nn.Module):
+    def __init__(self, shape):
+        super().__init__()
+        self.head = nn.Linear(shape.inputs, shape.outputs)
+        self.unregistered = [nn.Linear(shape.inputs, shape.inputs)]
+
+class network(Base):
+    def forward(self, rows):
+        return self.head({})
+"""
 
 
 class KilledError(Exception):
@@ -122,9 +135,43 @@ def test_a_budget_of_one_step_still_gives_a_model(algo, bars):
         ("network = lambda shape: 3", "must give a torch.nn.Module"),
         ("import torch\nnetwork = lambda shape: torch.nn.Linear(shape.inputs, 9)", "shape.outputs"),
         ("network = 3", "must be a function or a class"),
+        ("network = lambda: 3", "must take one argument, `shape`"),
+        ("import torch\nnetwork = torch.nn.Linear(13, 4)", "already built"),
+        ("import torch\nnetwork = lambda shape: torch.nn.AdaptiveAvgPool1d(shape.outputs)", "no parameters"),
+        (FLAWED.format("nn.functional.dropout(rows)"), "other outputs each time"),
+        (FLAWED.format("self.unregistered[0](rows)"), "a model file would miss"),
+        (FLAWED.format("rows.cumsum(0)"), "mixes the rows"),
     ],
 )
 def test_an_unusable_network_is_refused(source, message, bars, tmp_path):
     (tmp_path / "net.py").write_text(source)
     with pytest.raises(UserError, match=message):
         train_seed(make_task(msgspec.structs.replace(QUICK["ppo"], network="net.py:network"), bars, tmp_path), 0)
+
+
+@pytest.mark.parametrize(
+    ("key", "source", "message"),
+    [
+        ("features", "lambda: 1", "one argument, `bars`"),
+        ("features", "lambda bars: bars[[]]", "no columns"),
+        ("reward", "lambda step, action: 1", "one argument, `step`"),
+    ],
+)
+def test_unusable_features_and_rewards_are_refused(key, source, message, bars, tmp_path):
+    (tmp_path / "own.py").write_text(f"mine = {source}")
+    with pytest.raises(UserError, match=message):
+        train_seed(make_task(msgspec.structs.replace(QUICK["dqn"], **{key: "own.py:mine"}), bars, tmp_path), 0)
+
+
+def test_rewards_are_not_scaled_by_rounding_noise(bars):
+    steady = bars.assign(**dict.fromkeys(("open", "high", "low", "close"), 1.001 ** np.arange(len(bars))))
+    with pytest.raises(UserError, match="no volatility"):
+        train_seed(make_task(QUICK["dqn"], steady), 0)
+
+
+def test_a_symbol_that_begins_in_the_test_bars_cannot_sway_the_choice(bars):
+    symbols = {"A": bars, "B": bars.iloc[100:] * 2}
+    without = train_seed(make_task(QUICK["dqn"], symbols, lot={"A": 1}), 0)
+    task = make_task(QUICK["dqn"], symbols | {"LATER": bars.iloc[900:]}, lot={"A": 1, "LATER": 5})
+    assert train_seed(task, 0).curve == without.curve
+    assert any(point.validation_return for point in without.curve)
