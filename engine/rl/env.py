@@ -68,21 +68,33 @@ class Env:
             by_unit=by_unit,
             end_on_sale=end_on_sale,
         )
+        self.over = 0  # how many episodes wait for `restart`
+        self._attach()
+        self.reset()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copied view would no longer follow its array, and compiled code cannot be pickled."""
+        attached = ("latest", "terminated", "truncated", "_step", "_restart")
+        return {name: value for name, value in vars(self).items() if name not in attached}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._attach()
+
+    def _attach(self) -> None:
         shown = self.episodes.view()
         shown.flags.writeable = False
         self.latest = Step(*(shown[field.name] for field in fields(Step)))
         self.terminated: NDArray[np.bool_] = shown["terminated"]
         self.truncated: NDArray[np.bool_] = shown["truncated"]
-        self.over = 0  # how many episodes wait for `restart`
-
         self._step = _typed(step_markets, self._markets)
         self._restart = _typed(restart_markets, *self._restart_arguments(np.zeros(1, np.intp), np.zeros(1)))
-        self.reset()
 
-    def reset(self) -> None:
-        """Start every episode afresh."""
-        self.over = self.count
-        self.restart(np.ones(self.count, np.bool_))
+    def reset(self, chosen: NDArray[np.bool_] | None = None) -> None:
+        """Start afresh every episode, or the `chosen` ones, over or not."""
+        chosen = np.ones(self.count, np.bool_) if chosen is None else chosen
+        self.over = int(np.count_nonzero(chosen | self.terminated | self.truncated))
+        self.restart(chosen)
 
     def restart(self, chosen: NDArray[np.bool_] | None = None) -> None:
         """Start afresh the episodes that are over, or the `chosen` among them."""

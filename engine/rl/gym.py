@@ -12,9 +12,9 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
-from engine.core.errors import UserError
+from engine.core.errors import UserError, did_you_mean
 from engine.core.lookahead import BarFunction
-from engine.core.settings import broker_settings
+from engine.core.settings import BrokerSettings, broker_settings
 from engine.core.strategy import Strategy
 from engine.core.tape import Tape
 from engine.data.frames import as_frames
@@ -33,6 +33,7 @@ Info = dict[str, Any]
 
 _WIDEST_OFFSET = 4.0  # in volatilities, for an action of 1
 _CHOICES = {NOTHING, BUY, SELL}
+_OPTIONS = ("orders", "features", "obs_length", "reward", "max_episode_steps", *BrokerSettings.__struct_fields__)
 _INFO_KEYS = ("equity", "position", "qty", "price", "fee")
 
 
@@ -50,8 +51,11 @@ class _Market:
         obs_length: int = 30,
         reward: str | rewards.Reward = "log_equity",
         max_episode_steps: int = 256,
+        render_mode: str | None = None,  # trainers pass it to every env; this one draws nothing
         **broker: Any,
     ) -> None:
+        if unknown := next((name for name in broker if name not in _OPTIONS), None):
+            raise UserError(f"the env has no option {unknown!r}; {did_you_mean(unknown, _OPTIONS)}")
         if orders not in ("market", "limit"):
             raise UserError(f"orders must be 'market' or 'limit', not {orders!r}")
         limits = (("num_envs", count, 1), ("obs_length", obs_length, 1), ("max_episode_steps", max_episode_steps, 0))
@@ -60,31 +64,37 @@ class _Market:
                 raise UserError(f"{name} must be a whole number, {least} or more, not {value!r}")
         tape = Tape.of(as_frames(bars))
         steps = range(len(tape))
-        listed = (features,) if isinstance(features, str) or callable(features) else tuple(features)
+        listed: tuple[Any, ...] = tuple(features) if isinstance(features, list | tuple) and features else (features,)
+        for name, given in (*(("features", one) for one in listed), ("reward", reward)):
+            if not (isinstance(given, str) or callable(given)):
+                raise UserError(f"{name} must be a name or a function, not {given!r:.60}")
         prepared = training_bars(tape, steps, listed, int(obs_length))
         self.observer, self.by_limit = prepared.observer, orders == "limit"
-        self.learned = Learned(tuple(tape.symbols), Period.of(tape, steps))
+        settings = tape.settle(broker_settings(broker))
+        self.learned = Learned(self.by_limit, settings, tuple(tape.symbols), Period.of(tape, steps))
         self.env = Env(
             prepared,
-            tape.settle(broker_settings(broker)),
+            settings,
             count,
             np.random.default_rng(),
             by_limit=self.by_limit,
             max_episode_steps=int(max_episode_steps),
             reward=reward if callable(reward) else load_callable(reward, None, rewards.BUILT_IN, "reward"),
         )
-        self.info = [(key, getattr(self.env.latest, key)) for key in _INFO_KEYS]
         self.observation_space = spaces.Box(-MOST_SIGMAS, MOST_SIGMAS, (self.env.spec.size,), np.float32)
         self.action_space = spaces.Box(-1, 1, (2,), np.float32) if self.by_limit else spaces.Discrete(3)
 
-    def reset(self, random: np.random.Generator) -> None:
+    def reset(self, random: np.random.Generator, chosen: NDArray[np.bool_] | None = None) -> None:
         self.env.random = random
-        self.env.reset()
+        self.env.reset(chosen)
 
     def decode(self, action: Any) -> tuple[int, float | None]:
         """The choice and θ of one action. Python's numbers are several times faster here than numpy's."""
         if not self.by_limit:
-            choice = action if type(action) is int else np.asarray(action).item()
+            try:
+                choice = action if type(action) is int else np.asarray(action).item()
+            except ValueError:  # several values, such as the pair that Stable-Baselines3's `predict` gives
+                choice = None
             if choice in _CHOICES:
                 return int(choice), None
         elif len(pair := np.asarray(action).ravel().tolist()) == 2 and math.isfinite(sum(pair)):
@@ -138,7 +148,8 @@ class TradingEnv(gymnasium.Env[Floats, Any]):
         return self._market.strategy(act)
 
     def _info(self) -> Info:
-        return {key: values.item() for key, values in self._market.info}
+        latest = vars(self._market.env.latest)
+        return {key: latest[key].item() for key in _INFO_KEYS}
 
 
 class TradingVectorEnv(VectorEnv[Floats, Any, NDArray[Any]]):
@@ -155,7 +166,10 @@ class TradingVectorEnv(VectorEnv[Floats, Any, NDArray[Any]]):
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Floats, Info]:
         super().reset(seed=seed)
-        self._market.reset(self.np_random)
+        chosen = (options or {}).get("reset_mask")
+        self._market.reset(
+            self.np_random, None if chosen is None else np.asarray(chosen, np.bool_).reshape(self.num_envs)
+        )
         return self._market.env.observations.copy(), self._info()
 
     def step(self, actions: Any) -> tuple[Floats, NDArray[Any], NDArray[Any], NDArray[Any], Info]:
@@ -172,7 +186,8 @@ class TradingVectorEnv(VectorEnv[Floats, Any, NDArray[Any]]):
         return self._market.strategy(act)
 
     def _info(self) -> Info:
-        return {key: values.copy() for key, values in self._market.info} | self._info_masks
+        latest = vars(self._market.env.latest)
+        return {key: latest[key].copy() for key in _INFO_KEYS} | self._info_masks
 
 
 gymnasium.register("candlebus/Trading-v0", f"{__name__}:TradingEnv", vector_entry_point=f"{__name__}:TradingVectorEnv")

@@ -1,9 +1,13 @@
+import copy
+import pickle
+
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
 from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
 
 from engine import UserError, run
 from engine.rl.gym import TradingEnv, TradingVectorEnv
@@ -67,10 +71,51 @@ def test_a_stable_baselines_agent_trades_in_a_backtest_as_in_the_env(orders):
 def test_mistakes_are_named(orders, bars):
     with pytest.raises(UserError, match="taker_fee"):
         TradingEnv(bars, orders=orders, takerfee=0.1)
+    with pytest.raises(UserError, match="did you mean 'obs_length'"):
+        TradingEnv(bars, orders=orders, obs_len=3)
+    for option, value in (("features", []), ("features", bars), ("reward", None)):
+        with pytest.raises(UserError, match=f"{option} must be a name or a function"):
+            TradingEnv(bars, orders=orders, **{option: value})
     env = TradingEnv(bars, orders=orders, max_episode_steps=1)
     env.reset(seed=0)
+    with pytest.raises(ValueError, match="actions must be"):
+        env.step([1, 1, 1])
     with pytest.raises(ValueError, match="actions must be"):
         env.step(3 if orders == "market" else [1.0, np.nan])
     env.step(env.action_space.sample())
     with pytest.raises(gymnasium.error.ResetNeeded):
         env.step(env.action_space.sample())
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+def test_a_copy_carries_on_as_the_original_does(duplicate, orders, bars):
+    original = TradingVectorEnv(bars, 4, orders=orders, max_episode_steps=5)
+    original.reset(seed=0)
+    original.action_space.seed(0)
+    original.step(original.action_space.sample())
+    twin = duplicate(original)
+    for _ in range(12):
+        actions = original.action_space.sample()
+        np.testing.assert_equal(twin.step(actions), original.step(actions))
+
+
+def test_a_reset_mask_leaves_the_other_episodes_running(orders, bars):
+    envs = TradingVectorEnv(bars, 2, orders=orders)
+    before, _ = envs.reset(seed=0)
+    after, _ = envs.reset(options={"reset_mask": np.array([True, False])})
+    assert (before == after).all(axis=1).tolist() == [False, True]
+
+
+@pytest.mark.filterwarnings("ignore:.*render_mode")
+def test_stable_baselines_can_make_the_env_by_its_id(orders, bars):
+    envs = make_vec_env("candlebus/Trading-v0", 2, env_kwargs={"bars": bars, "orders": orders})
+    assert envs.reset().shape == (2, 91)
+
+
+def test_an_agent_s_other_fees_are_noted(orders, bars):
+    env = TradingEnv(bars.iloc[:500], orders=orders, taker_fee=0.002)
+    strategy = env.strategy(lambda observation: np.zeros(env.action_space.shape))
+    assert run(bars, strategy, start=bars.index[500], taker_fee=0.002).notes == []
+    assert run(bars, strategy, start=bars.index[500], taker_fee=0.0).notes == [
+        "The model was trained with taker_fee 0.002; this run has 0."
+    ]
