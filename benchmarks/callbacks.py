@@ -1,4 +1,4 @@
-"""The callback workloads beside raptorbt and backtesting.py, each timed through to its figures.
+"""The callback workloads beside raptorbt and backtesting.py, each timed through to its final equity.
 
 python -m benchmarks.callbacks [BARS]
 """
@@ -132,7 +132,7 @@ def compare(workload: str, target: float, ours: type, raptor, theirs: type, bars
         "raptorbt": cpu_seconds(lambda: run_raptor(raptor(), columns)),
         "backtesting.py": cpu_seconds(lambda: run_backtesting_py(theirs, titled)),
     }
-    own = cpu_seconds(lambda: run(bars, ours(), cash=CASH).summary["final_equity"])
+    own = cpu_seconds(lambda: run(bars, ours(), cash=CASH).equity.iloc[-1])
     return Comparison(
         workload, "bars/s", len(bars) / own, {name: len(bars) / seconds[name] for name in seconds}, target
     )

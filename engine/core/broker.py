@@ -227,7 +227,7 @@ class Broker:
         else:
             del lane.watched[order.id]
         self.open_count -= 1
-        if order.limit_price == 0.0:
+        if lane.market:
             lane.market.pop(order.id, None)
         if order.parent_id > 0:
             del lane.legs[order.id]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _CHEAP_ROWS = 4096  # up to here, a cut costs little more than the call
-_FEW_VALUES = 8
+_FEW_VALUES = 8  # as a signal has, unlike an average
 
 
 def choose_cuts(values: NDArray[Any], close: NDArray[np.float64], first: int, thorough: bool, seed: int) -> list[int]:
@@ -23,20 +23,21 @@ def choose_cuts(values: NDArray[Any], close: NDArray[np.float64], first: int, th
         changes = changes_of(series)
         if not len(changes):
             continue
-        rows += _telling_rows(series, changes, 1) + _best_timed(close, changes, 1)
+        is_signal = len(set(series[changes[:64]].tolist())) <= _FEW_VALUES
+        rows += _telling_rows(series, changes, 1) + (_best_timed(close, changes, 1) if is_signal else [])
         early = changes[: changes.searchsorted(_CHEAP_ROWS)]
         if thorough and table.shape[1] == 1 and len(early):
-            rows += _cheap_rows(series[:_CHEAP_ROWS], close, early, random)
+            rows += _cheap_rows(series[:_CHEAP_ROWS], close, early, is_signal, random)
     return sorted({first + row + 1 for row in rows if first + row + 1 < count})
 
 
 def _cheap_rows(
-    series: NDArray[Any], close: NDArray[np.float64], changes: NDArray[np.intp], random: Random
+    series: NDArray[Any], close: NDArray[np.float64], changes: NDArray[np.intp], is_signal: bool, random: Random
 ) -> list[int]:
     rows = _telling_rows(series, changes, 2) + random.choices(changes[: _CHEAP_ROWS // 32].tolist(), k=2)
     unchanged = np.delete(np.arange(len(series)), np.append(changes, np.arange(changes[0])))
-    if len(set(series[changes[:64]].tolist())) > _FEW_VALUES:
-        return rows + _best_timed(close, unchanged, 1)
+    if not is_signal:
+        return rows + _best_timed(close, changes, 1) + _best_timed(close, unchanged, 1)
     # In a signal that often changes anyway, a peek looks like any other change, or hides one.
     rises = series[changes] > series[changes - 1]
     for group, each in ((changes[rises], 3), (changes[~rises], 3), (unchanged, 1)):

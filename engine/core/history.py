@@ -15,6 +15,7 @@ from engine.core.lane import Lane
 from engine.core.lookahead import BarFunction, Effort, check_extension, check_look_ahead, evaluate
 from engine.core.series import BarSeries
 
+_NOW = -1
 _NOT_A_VALUE = "an indicator is a series; its current value is indicator[-1]"
 
 
@@ -106,9 +107,11 @@ class Indicator:
         self._focus = focus
 
     def __getitem__(self, key: Any) -> Any:
+        lane = self._focus.lane
+        if key is _NOW and lane.row >= 0:  # most reads; any -1 that is not this very object takes the next branch
+            return self._readers[lane.slot][lane.row]
         if type(key) is int and key < 0:
-            lane = self._focus.lane
-            row = lane.row if key == -1 else lane.row + 1 + key
+            row = lane.row + 1 + key
             if row >= 0:
                 return self._readers[lane.slot][row]
             raise IndexError(
