@@ -93,25 +93,23 @@ class Broker:
     def match(self, lanes: Lanes) -> None:
         """Match the open orders against the bars that have just come to `lanes`; then expire and trail."""
         account = self.account
+        if self.open_count == 1 and account.cash_only and lanes[0].watched:
+            order = self.orders[-1]
+            # The usual case needs no phases: one new order, and nothing for its fill to set off.
+            if order.state == OPEN and not order.rested and order.protection is None:
+                qty, price, fee, maker = match_alone(account, self.lanes, order)
+                if qty != 0.0 or order.state != OPEN:
+                    self.record(order, qty, price, fee, maker)
+                if order.state == OPEN:
+                    self._carry_over(order)
+                return
+
         due: list[Order] = []
         for lane in lanes:
             if lane.parked:
                 lane.wake()
             due += lane.watched.values()
-
-        # A target may have to wait for another symbol's sale, so it is alone only if nothing else is open.
-        if (
-            len(due) == 1
-            and account.cash_only
-            and (order := due[0]).protection is None
-            and (self.open_count == 1 or order.sizing < state.TARGET_UNITS)
-        ):
-            qty, price, fee, maker = match_alone(account, self.lanes, order)
-            if qty != 0.0 or order.state != OPEN:
-                self.record(order, qty, price, fee, maker)
-            if order.state == OPEN:
-                self._carry_over(order)
-        elif due or account.borrowed:
+        if due or account.borrowed:
             self.due, known = due.copy(), len(self.orders)
             times, step = self.tape.times, account.step
             years = years_between(times[max(step - 1, 0)], times[step]) if account.borrow_rate else 0.0
@@ -119,13 +117,11 @@ class Broker:
             for order in due + self.orders[known:]:  # with the new legs and forced exits
                 if order.state == OPEN:
                     self._carry_over(order)
-
-        if self.open_count > 0:
-            for lane in lanes:
-                if lane.expiries and lane.expiries[0][0] <= lane.row:
-                    self.expire(lane)
-                if lane.trailing:
-                    brackets.move_trailing_stops(self, lane)
+        for lane in lanes:
+            if lane.expiries and lane.expiries[0][0] <= lane.row:
+                self.expire(lane)
+            if lane.trailing:
+                brackets.move_trailing_stops(self, lane)
 
     def match_close(self) -> None:
         due, self.due_at_close = [order for order in self.due_at_close if order.state == OPEN], []
@@ -144,7 +140,7 @@ class Broker:
         lane = self.lanes[order.slot]
         if order.state != OPEN:
             self._retire(lane, order)
-        elif qty and self.on_change:
+        elif qty != 0.0 and self.on_change is not None:
             self.on_change(order)
         if qty != 0.0:
             account = self.account
@@ -152,7 +148,7 @@ class Broker:
             self.fills.packed += row
             if self.reports_fills:
                 self.notices.append(self.describe(self.fills[-1]))
-            if lane.legs or order.parent_id > 0 or order.protection is not None:
+            if order.protection is not None or order.parent_id > 0 or lane.legs:
                 brackets.follow_fill(self, lane, order, qty, price)
         elif order.state == REJECTED and self.reports_rejections:
             time = self.tape.time_at(max(self.account.step, 0))

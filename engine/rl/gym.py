@@ -17,6 +17,7 @@ from engine.core.lookahead import BarFunction
 from engine.core.settings import BrokerSettings, broker_settings
 from engine.core.strategy import Strategy
 from engine.core.tape import Tape
+from engine.core.timeframe import format_timeframe
 from engine.data.frames import as_frames
 from engine.rl import rewards
 from engine.rl.actions import BUY, NOTHING, SELL
@@ -71,7 +72,8 @@ class _Market:
         prepared = training_bars(tape, steps, listed, int(obs_length))
         self.observer, self.by_limit = prepared.observer, orders == "limit"
         settings = tape.settle(broker_settings(broker))
-        self.learned = Learned(self.by_limit, settings, tuple(tape.symbols), Period.of(tape, steps))
+        timeframe = format_timeframe(tape.bar_length)
+        self.learned = Learned(self.by_limit, settings, tuple(tape.symbols), timeframe, Period.of(tape, steps))
         self.env = Env(
             prepared,
             settings,

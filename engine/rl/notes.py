@@ -24,6 +24,7 @@ class Learned(NamedTuple):
     by_limit: bool
     broker: BrokerSettings
     symbols: tuple[str, ...]
+    timeframe: str
     trained_on: Period
     selected_on: Period | None = None
 

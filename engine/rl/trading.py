@@ -31,6 +31,11 @@ class Agent(Strategy):
         return self
 
     def on_start(self) -> None:
+        length = self.run_info.bar_length
+        if self._learned and length and format_timeframe(length) != self._learned.timeframe:
+            raise UserError(
+                self._misfit(f"trained on {self._learned.timeframe} bars, and these are {format_timeframe(length)}")
+            )
         spec = self._observer.spec
         self._features = self.indicator(self._observer.features)
         self._window = slice(-spec.obs_length, None)
@@ -61,6 +66,9 @@ class Agent(Strategy):
         if all(len(history) <= self.warmup for history in self.histories.values()):
             self.add_note(f"The policy made no decision: it needs more than {self.warmup} bars.")
 
+    def _misfit(self, problem: str) -> str:
+        return f"the agent was {problem}; make its env from such bars"
+
 
 class TrainedPolicy(Agent):
     """An agent read from a model file."""
@@ -78,13 +86,7 @@ class TrainedPolicy(Agent):
         self.warmup = max(self.warmup, card.observation.warmup)
 
     def on_start(self) -> None:
-        card, length = self._model.card, self.run_info.bar_length
-        if length and format_timeframe(length) != card.timeframe:
-            raise UserError(
-                f"{self.model} was trained on {card.timeframe} bars, and these are "
-                f"{format_timeframe(length)}; train one on a config that names such bars: "
-                f"candlebus train CONFIG --algo {card.algo} --out FILE"
-            )
+        card = self._model.card
         base = self.code or self._base or Path()
         try:
             changed = [name for name, digest in card.code.items() if code.digest(name, base) != digest]
@@ -95,8 +97,14 @@ class TrainedPolicy(Agent):
             ) from None
         observer = Observer(card.observation, load_features(card.observation.features, base), str(self.model))
         predict = load_network(self._model, base, str(self.model))
-        learned = notes.Learned(card.algo == "ppo", card.broker, card.symbols, card.trained_on, card.selected_on)
+        learned = notes.Learned(
+            card.algo == "ppo", card.broker, card.symbols, card.timeframe, card.trained_on, card.selected_on
+        )
         self.follow(observer, decider(self._model, predict), card.size == "unit", learned)
         super().on_start()
         if changed:
             self.add_note(f"The file of {', '.join(changed)} has changed since the model was trained.")
+
+    def _misfit(self, problem: str) -> str:
+        command = f"candlebus train CONFIG --algo {self.algo} --out FILE"
+        return f"{self.model} was {problem}; train one on a config that names such bars: {command}"

@@ -119,3 +119,9 @@ def test_an_agent_s_other_fees_are_noted(orders, bars):
     assert run(bars, strategy, start=bars.index[500], taker_fee=0.0).notes == [
         "The model was trained with taker_fee 0.002; this run has 0."
     ]
+
+
+def test_an_agent_refuses_another_timeframe(orders, bars):
+    env = TradingEnv(bars, orders=orders)
+    with pytest.raises(UserError, match="the agent was trained on"):
+        run(bars.iloc[::7], env.strategy(lambda observation: env.action_space.sample()))

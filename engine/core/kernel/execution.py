@@ -66,29 +66,42 @@ def execute(account: Account, holding: Holding, order: Ticket, quote: float, mak
             price = order.limit_price
 
     qty, cause = size(account, holding, order, quote, price, rate, False)
-    if account.in_range and qty and size(account, holding, order, quote, price, rate, True)[0] != qty:
+    if account.in_range and qty > 0.0 and size(account, holding, order, quote, price, rate, True)[0] != qty:
         note_ambiguity(account)  # it needs what another fill freed, which may have come later in the bar
         return 0.0, 0.0, 0.0
-    waits = cause != NO_CAUSE and awaits_funds(account, order, cause)
+    if cause == NO_CAUSE and account.max_volume_share == 0.0:
+        order.state = FILLED
+    else:
+        qty = trade_what_can(account, holding, order, qty, cause, quote)
+        if qty == 0.0:
+            return 0.0, 0.0, 0.0
+    order.filled = qty if order.filled == 0.0 else order.filled + qty
+    units, notional = order.direction * qty, qty * price
+    fee = notional * rate
+    if account.in_range:
+        settle_in_range(account, holding, units, price, notional, fee)
+    else:
+        settle(account, holding, units, notional, fee)
+    return units, price, fee
+
+
+def trade_what_can(account: Account, holding: Holding, order: Ticket, qty: float, cause: int, quote: float) -> float:
+    """The units to trade now of an order that is refused, capped or under the volume cap. Sets its state."""
+    waits = awaits_funds(account, order, cause)
     if qty == 0.0:
         if not waits:
             refuse(order, cause)
-        return 0.0, 0.0, 0.0
+        return 0.0
     if cause != NO_CAUSE and not waits:
         order.cause = cause
-
-    if order.armed:
-        order.armed = False  # what the volume cap leaves of it is a market order, or a limit
     allowed = claim_volume(account, holding, qty) if account.max_volume_share > 0.0 else qty
     if allowed == qty:
         order.state = OPEN if waits else FILLED
     else:
+        order.armed = False  # what is left of a stop is a market order, or a limit
         holding.stalled_step = order.dormant_step = account.step
         keep_remainder(account, holding, order, qty, allowed, quote)
-        if not allowed:
-            return 0.0, 0.0, 0.0
-    order.filled += allowed
-    return order.direction * allowed, price, settle(account, holding, order.direction, allowed, price, rate)
+    return allowed
 
 
 def awaits_funds(account: Account, order: Ticket, cause: int) -> bool:
@@ -129,26 +142,26 @@ def keep_remainder(account: Account, holding: Holding, order: Ticket, qty: float
         order.sizing = VALUE
 
 
-def settle(account: Account, holding: Holding, direction: float, qty: float, price: float, rate: float) -> float:
-    """Move the cash and the position, and return the fee. Nothing else changes a position."""
-    power = buying_power(account, holding, holding.mark) if account.in_range else 0.0
-    units = direction * qty
+def settle(account: Account, holding: Holding, units: float, notional: float, fee: float) -> None:
+    """Move the cash and the position by a fill of `units`, which is signed. Nothing else changes a position."""
     before = holding.position
-    after = nearest_lot(holding, before + units) if holding.lot > 0.0 else before + units
-    notional = qty * price
-    fee = notional * rate
-    cash = account.cash - units * price - fee
+    holding.position = after = nearest_lot(holding, before + units) if holding.lot > 0.0 else before + units
+    cash = (account.cash - notional if units > 0.0 else account.cash + notional) - fee
     # Spending all the cash leaves exactly none, whatever the division and the lot's slack left over.
     account.cash = 0.0 if cash < NOISE * notional and cash > -_OVERSPEND * notional else cash
-    holding.position = after
     change = (after - before) * holding.mark
     account.net += change
     account.gross += change if before >= 0.0 and after >= 0.0 else (abs(after) - abs(before)) * holding.mark
 
-    if account.in_range:
-        if before * units < 0.0:
-            account.withheld += max(buying_power(account, holding, holding.mark) - power, 0.0)
-        if after * units > 0.0:
-            holding.arrived = min(holding.arrived + qty, abs(after))
-            holding.path_start = price
-    return fee
+
+def settle_in_range(
+    account: Account, holding: Holding, units: float, price: float, notional: float, fee: float
+) -> None:
+    """Settle, and note what the fill brought that other orders may not use on this bar."""
+    power, reduces = buying_power(account, holding, holding.mark), holding.position * units < 0.0
+    settle(account, holding, units, notional, fee)
+    if reduces:
+        account.withheld += max(buying_power(account, holding, holding.mark) - power, 0.0)
+    if holding.position * units > 0.0:
+        holding.arrived = min(holding.arrived + abs(units), abs(holding.position))
+        holding.path_start = price
