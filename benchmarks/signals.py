@@ -54,3 +54,5 @@ def comparisons() -> Iterator[Comparison]:
 
 if __name__ == "__main__":
     report(comparisons())
+    ready = seeded_bars(BARS).assign(wanted=lambda bars: sma_spread(bars["close"]) > 0)
+    print(f"    with every figure of the summary: {BARS / cpu_seconds(lambda: run(ready, Ready()).summary):,.4g}")
