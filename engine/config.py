@@ -70,7 +70,8 @@ def read_config(path: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
     if path.is_file() and path.stat().st_size > MAX_CONFIG_BYTES:
         raise UserError(f"{path}: a config is a TOML file of at most 1 MB; a bar file is named in it, as [data] path")
     try:
-        table = tomllib.loads(read_text(path))
+        # Text pasted from a web page brings non-breaking spaces.
+        table = tomllib.loads(read_text(path).replace("\xa0", " "))
     except tomllib.TOMLDecodeError as error:
         hint = "; write a Windows path in single quotes" if re.search("backslash|escape|hex", str(error), re.I) else ""
         raise UserError(f"{path}: not valid TOML: {error}{hint}") from None

@@ -154,6 +154,11 @@ def test_a_config_saved_on_windows_reads_the_same(config, encoding):
     assert load_config(Path("windows.toml")) == load_config(config)
 
 
+def test_a_config_pasted_from_a_web_page_reads_the_same(config):
+    Path("pasted.toml").write_text(CONFIG.replace(" = ", "\xa0=\xa0"), encoding="utf-8")
+    assert load_config(Path("pasted.toml")) == load_config(config)
+
+
 def test_a_setting_with_unreadable_letters_is_refused(config, capsys):
     config.write_bytes(f'{CONFIG}name = "café"'.encode("cp1252"))
     assert command("backtest", config) == 2
