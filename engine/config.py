@@ -39,6 +39,10 @@ class Split(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         validation, test = Fraction(repr(self.validation)), Fraction(repr(self.test))
         return math.floor(bars * (1 - validation - test)), math.floor(bars * (1 - test))
 
+    def first_traded_step(self, steps: int) -> int:
+        """A backtest or a replay trades the test part, or everything if there is none."""
+        return self.boundaries(steps)[1] if self.test else 0
+
 
 class StrategyEntry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     use: str

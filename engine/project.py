@@ -27,8 +27,7 @@ class Project:
 
     @property
     def first_traded_step(self) -> int:
-        """A backtest trades the test part, or everything if there is none."""
-        return self.boundaries[1] if self.config.split.test else 0
+        return self.config.split.first_traded_step(len(self.tape))
 
 
 def open_project(path: Path, overrides: Sequence[str] = ()) -> Project:

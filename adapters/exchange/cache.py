@@ -16,11 +16,11 @@ from urllib.parse import quote
 import filelock
 import msgspec
 import numpy as np
-import platformdirs
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from engine.core.errors import UserError
+from engine.core.machine import cache_root
 from engine.data.exchange_settings import ExchangeSettings
 
 from .rules import Rules
@@ -169,11 +169,10 @@ class DamagedFile(UserError):
 
 
 def _source_folder(settings: ExchangeSettings) -> Path:
-    root = settings.cache or os.environ.get("CANDLEBUS_CACHE") or platformdirs.user_cache_dir("candlebus", False)
     name = _safe_name(str(settings.exchange))
     if routing := {key: value for key, value in settings.ccxt.items() if key not in _HARMLESS_KEYS}:
         name += "@" + hashlib.sha256(json.dumps(routing, sort_keys=True, default=str).encode()).hexdigest()[:12]
-    return Path(root).expanduser() / "candles" / name
+    return cache_root(settings.cache) / "candles" / name
 
 
 def _safe_name(text: str) -> str:

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from engine.analysis.text_table import LINE_WIDTH, labelled_lines, ruled
 from engine.core.timeframe import DAY, MINUTE, format_timeframe
 
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ _FORMATS = {
     "fees": ",.2f",
     "time_in_market": ".0%",
 }
-_WIDTH = 100
 
 
 def comparison_rows(results: Sequence[Result]) -> list[list[str]]:
@@ -70,12 +70,6 @@ def comparison_notes(results: Sequence[Result]) -> list[str]:
 
 
 def comparison_text(results: Sequence[Result]) -> str:
-    rows = [list(HEADINGS), *comparison_rows(results)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    table = [
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), verdict])
-        for name, *figures, verdict in rows
-    ]
-    notes = [textwrap.fill(f"* {note}", _WIDTH, subsequent_indent="  ") for note in comparison_notes(results)]
+    table = labelled_lines(ruled([list(HEADINGS), *comparison_rows(results)]))
+    notes = [textwrap.fill(f"* {note}", LINE_WIDTH, subsequent_indent="  ") for note in comparison_notes(results)]
     return "\n".join([describe_run(results[0]), "", *table, *([""] if notes else []), *notes])

@@ -9,6 +9,7 @@ import numpy as np
 
 from engine.analysis.comparison import against_holding, figure
 from engine.analysis.result import Result
+from engine.analysis.text_table import labelled_lines
 from engine.analysis.verdict import Verdict
 from engine.core.settings import DEFAULT_FEE
 from engine.core.strategy import Strategy
@@ -84,12 +85,7 @@ def stressed_verdict(verdict: Verdict, outcomes: Sequence[Outcome]) -> Verdict:
 
 
 def stress_text(name: str, outcomes: Sequence[Outcome]) -> str:
-    rows = [list(HEADINGS), *stress_rows(outcomes)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        "  ".join([scenario.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), change]).rstrip()
-        for scenario, *figures, change in rows
-    ]
+    lines = labelled_lines([list(HEADINGS), *stress_rows(outcomes)])
     return "\n".join([f"{name} under stress. {stress_finding(outcomes)}", *lines])
 
 

@@ -24,6 +24,16 @@ def period_start(times: NDArray[np.int64], length: int, later: int = 0) -> NDArr
     return ((times - origin) // length + later) * length + origin
 
 
+def merge_bars(columns: dict[str, NDArray[Any]], length: int) -> dict[str, NDArray[Any]]:
+    """One bar for each period of `length` that holds any."""
+    starts = period_start(columns["times"], length)
+    firsts = np.flatnonzero(np.diff(starts, prepend=starts[0] - 1))
+    lasts = np.append(firsts[1:], len(starts)) - 1
+    merged = {name: values[lasts] for name, values in columns.items()}
+    merged |= {name: reducer.reduceat(columns[name], firsts) for name, reducer in _REDUCERS.items()}
+    return merged | {"times": starts[firsts], "open": columns["open"][firsts]}
+
+
 class Aggregator:
     """Keeps `finished`, the tape of the periods that `source` has completed."""
 
@@ -50,7 +60,7 @@ class Aggregator:
         for slot, series in enumerate(self.source.series):
             first, last = self._used[slot], series.rows_before(unfinished)
             if last > first:
-                gained[series.symbol] = self._combine(series.columns(first, last))
+                gained[series.symbol] = merge_bars(series.columns(first, last), self.length)
                 self._used[slot] = last
         self.finished.extend(gained)
 
@@ -67,11 +77,3 @@ class Aggregator:
         ends = period_start(times, self.length, later=1)
         steps = self.source.times.searchsorted(ends) - 1
         return steps, self.closes(self.source.times[steps]) >= ends
-
-    def _combine(self, columns: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-        starts = period_start(columns["times"], self.length)
-        firsts = np.flatnonzero(np.diff(starts, prepend=starts[0] - 1))
-        lasts = np.append(firsts[1:], len(starts)) - 1
-        combined = {name: values[lasts] for name, values in columns.items()}
-        combined |= {name: reducer.reduceat(columns[name], firsts) for name, reducer in _REDUCERS.items()}
-        return combined | {"times": starts[firsts], "open": columns["open"][firsts]}

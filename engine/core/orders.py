@@ -7,9 +7,8 @@ import msgspec
 from engine.core.events import Side
 from engine.core.kernel.state import PROTECTED_UNITS, REASONS, STATUSES, TARGET_UNITS, UNITS, Ticket
 
-NO_EXPIRY: Final = (
-    2**30 - 1
-)  # more bars than any run holds, and still a one-digit Python integer, which compares fastest
+# More bars than any run holds, and still a one-digit Python integer, which compares fastest.
+NO_EXPIRY: Final = 2**30 - 1
 
 
 class Protection(msgspec.Struct, frozen=True, gc=False):

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-import platformdirs
 from filelock import FileLock, Timeout
 
 from engine.core.errors import UserError
+from engine.core.machine import cache_root
 
 Locator = Callable[[], str | None]  # a run's address, asked again whenever the run falls silent
 
@@ -87,5 +87,4 @@ def running_folders() -> list[Path]:
 
 
 def _registry() -> Path:
-    root = os.environ.get("CANDLEBUS_CACHE") or platformdirs.user_cache_dir("candlebus", False)
-    return Path(root).expanduser() / "running"
+    return cache_root() / "running"

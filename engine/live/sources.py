@@ -77,7 +77,7 @@ def _replay(plan: Plan, path: Path, journaled: Market | None) -> Source:
         raise UserError(f"{path}: paper trading keeps times in whole milliseconds, and this file has finer ones")
 
     bar_ms = tape.bar_length // MILLISECOND or (known.bar_ms if known else 0)
-    first_step = config.split.boundaries(len(tape))[1] if config.split.test else 0
+    first_step = config.split.first_traded_step(len(tape))
     rules = {"gap_fill": tape.settle(broker_settings(config.broker)).gap_fill}
     feed = load_adapter("replay").ReplayFeed(tape, first_step, rules)
     return Source(feed, Market(REPLAY, tuple(tape.symbols), bar_ms), tape.notes, tape)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from engine.analysis.metrics import Curve, drawdowns
 from engine.analysis.result import Result
-from engine.core.aggregate import period_start
+from engine.core.aggregate import merge_bars, period_start
 from engine.core.series import BarSeries, as_datetime
 from engine.core.timeframe import MILLISECOND, MONTH, format_timeframe, parse_timeframe
 from engine.report.figures import Figure, Panel, Trace, dates, stack
@@ -111,17 +111,13 @@ def _panel(series: BarSeries, bar_length: int, rows: range, marks: list[_Marks])
     bars = series.columns(rows.start, rows.stop)
     times = bars["times"]
     length = _merged_length(times, bar_length) if len(rows) > _MAX_BARS else 0
-    starts = period_start(times, length) if length else times
-    firsts = np.flatnonzero(np.diff(starts, prepend=starts[0] - 1))
+    drawn = merge_bars(bars, length) if length else bars
     candles: Trace = {
         "type": "candlestick",
         "name": "price",
         "showlegend": False,
-        "x": dates(starts[firsts]),
-        "open": bars["open"][firsts],
-        "high": np.maximum.reduceat(bars["high"], firsts),
-        "low": np.minimum.reduceat(bars["low"], firsts),
-        "close": bars["close"][np.append(firsts[1:], len(times)) - 1],
+        "x": dates(drawn["times"]),
+        **{name: drawn[name] for name in ("open", "high", "low", "close")},
         "increasing": {"line": {"color": "#a3adbb", "width": 1}, "fillcolor": "white"},
         "decreasing": {"line": {"color": "#7b8594", "width": 1}, "fillcolor": "#7b8594"},
     }

@@ -9,6 +9,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from engine.core.errors import UserError
+from engine.core.machine import core_count
 from engine.research.pools import LocalPool, Pool
 from engine.research.trial import Job, Outcome, Task
 from engine.research.workers import (
@@ -18,7 +19,6 @@ from engine.research.workers import (
     Worker,
     WorkerDiedError,
     WorkerMissingError,
-    core_count,
     run_timed,
 )
 

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-MAX_TRIALS = 200_000
+from engine.core.parameters import Count
 
-Count = Annotated[int, Meta(ge=1)]
+MAX_TRIALS = 200_000
 
 
 class WalkForwardSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from engine.analysis.comparison import comparison_text, figure
 from engine.analysis.metrics import defined
+from engine.analysis.text_table import LINE_WIDTH, Rows, figure_lines, ruled
 from engine.core.timeframe import DAY
 from engine.research.study import Study
 from engine.research.tables import plain
@@ -17,15 +18,12 @@ if TYPE_CHECKING:
     from engine.research.forward import WalkForwardResult
     from engine.research.tuning import SweepResult
 
-Rows = list[list[str]]  # the first holds the headings
-
 _FORMATS = {
     "sharpe": ("Sharpe", ".2f"),
     "total_return": ("Return", "+,.2%"),
     "max_drawdown": ("Drawdown", ".1%"),
     "fills": ("Fills", ",.0f"),
 }
-_WIDTH = 100
 _LEADERS = 5
 _FOLDS_SHOWN = 30
 
@@ -159,10 +157,8 @@ def _printable(text: str) -> str:
 
 
 def _wrapped(lines: Sequence[str]) -> str:
-    return "\n".join(textwrap.fill(_printable(line), _WIDTH, subsequent_indent="  ") for line in lines)
+    return "\n".join(textwrap.fill(_printable(line), LINE_WIDTH, subsequent_indent="  ") for line in lines)
 
 
 def _aligned(rows: Rows) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    ruled = [rows[0], ["-" * width for width in widths], *rows[1:]]
-    return "\n".join("  ".join(map(str.rjust, row, widths)) for row in ruled)
+    return "\n".join(figure_lines(ruled(rows)))

@@ -48,10 +48,6 @@ class Worker(Protocol):
     def close(self) -> None: ...
 
 
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class LocalWorker:
     def __init__(self) -> None:
         if _serving.is_set():

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from engine.analysis.verdict import IN_SAMPLE
 from engine.core.settings import BrokerSettings
 from engine.core.trader import RunInfo
 from engine.rl.model_file import Period
@@ -36,7 +37,7 @@ def on_dates(learned: Learned, traded: Mapping[str, Times]) -> Iterator[str]:
     for verb, period in (("trained", learned.trained_on), ("selected", learned.selected_on)):
         if period and (count := _count_within(period, times)):
             yield (
-                f"Not out of sample: {count:,} of these {len(times):,} bars are in the period that the model was "
+                f"{IN_SAMPLE}: {count:,} of these {len(times):,} bars are in the period that the model was "
                 f"{verb} on ({symbols}, {period.first:%Y-%m-%d} to {period.last:%Y-%m-%d})."
             )
     if len(times) and times.min() < _stamp(learned.trained_on.first):

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from engine.analysis.comparison import comparison_text
 from engine.analysis.result import Result
+from engine.core.machine import core_count
 from engine.rl.checkpoint import Point
 from engine.rl.training import Task, Trained, train_seed
 
@@ -21,11 +22,11 @@ from engine.rl.training import Task, Trained, train_seed
 def train_seeds(task: Task, seeds: Sequence[int], checkpoints: Path) -> list[Trained]:
     """Each seed trains on one thread, so its model is the same however many run at once."""
     work = partial(train_seed, task, checkpoints=checkpoints, report=partial(_print_progress, task.settings.steps))
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if min(len(seeds), cores) == 1:
+    workers = min(len(seeds), core_count())
+    if workers == 1:
         return [work(seed) for seed in seeds]
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(min(len(seeds), cores), context, _end_with_parent) as pool:
+    with ProcessPoolExecutor(workers, context, _end_with_parent) as pool:
         try:
             return list(pool.map(work, seeds))
         except BaseException:
