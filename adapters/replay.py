@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from engine.core.feed import Batch, FeedStatus
-from engine.core.tape import Tape
-from engine.core.timeframe import MILLISECOND, format_timeframe
 from engine.live import tapes
+from engine.market.tape import Tape
+from engine.market.timeframes import MILLISECOND, format_timeframe
 
 
 class ReplayFeed:

@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.harness import Comparison, cpu_seconds, report, seeded_bars
 from engine import load_strategy, run
 from engine.core.settings import BrokerSettings
-from engine.core.tape import Tape
+from engine.market.tape import Tape
 from engine.rl.learner import Learner
 from engine.rl.settings import DqnSettings, PpoSettings
 from engine.rl.training import Task, make_learner, train

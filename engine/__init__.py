@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from engine.analysis.result import Result
-    from engine.core.errors import LookAheadError, UserError
-    from engine.core.events import Bar, Fill, Rejection
+    from engine.core.events import Fill, Rejection
     from engine.core.orders import Order
     from engine.core.parameters import Count
     from engine.core.strategy import Strategy
     from engine.core.vector import VectorStrategy
     from engine.data.frames import as_frames
     from engine.data.load import load_bars
+    from engine.errors import LookAheadError, UserError
     from engine.loader import load_strategy
+    from engine.market.series import Bar
     from engine.research.api import Trainer, run_sweep, walk_forward
     from engine.simulation import run
 
@@ -40,16 +41,16 @@ __all__ = [
 
 # Imported on first use, so that a command loads only what it needs.
 _HOMES = {
-    "Bar": "core.events",
+    "Bar": "market.series",
     "Count": "core.parameters",
     "Fill": "core.events",
-    "LookAheadError": "core.errors",
+    "LookAheadError": "errors",
     "Order": "core.orders",
     "Rejection": "core.events",
     "Result": "analysis.result",
     "Strategy": "core.strategy",
     "Trainer": "research.api",
-    "UserError": "core.errors",
+    "UserError": "errors",
     "VectorStrategy": "core.vector",
     "as_frames": "data.frames",
     "load_bars": "data.load",

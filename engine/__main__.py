@@ -4,7 +4,7 @@ from importlib import import_module
 
 from engine import __version__
 from engine.cli import run_command
-from engine.core.errors import UserError, did_you_mean
+from engine.errors import UserError, did_you_mean
 
 COMMANDS = {
     "init": ("engine.init", "write a working starter project"),

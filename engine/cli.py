@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from engine.core.errors import UserError
+from engine.errors import UserError
 
 
 class Parser(argparse.ArgumentParser):

@@ -10,16 +10,16 @@ from typing import Any
 
 import msgspec
 
-from engine.core.errors import UserError
-from engine.core.schema import convert
 from engine.core.settings import Share, broker_settings
 from engine.data.settings import DataSettings
 from engine.data.text import read_text
+from engine.errors import UserError
 from engine.live.settings import PaperSettings
 from engine.overrides import apply_overrides
 from engine.plugins import plugin_name
 from engine.research.settings import SweepSettings
 from engine.rl.settings import TrainSettings
+from engine.schema import convert
 
 MAX_CONFIG_BYTES = 2**20
 _OUTPUT_FILES = ("summary.json", "report.html", "bars.csv", "warmup.csv")

@@ -7,7 +7,7 @@ import tomlkit
 
 from engine.cli import command_parser, run_command
 from engine.config import config_from
-from engine.core.errors import UserError
+from engine.errors import UserError
 from engine.overrides import apply_overrides
 from engine.plugins import SHIPPED
 

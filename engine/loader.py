@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from engine.core.errors import UserError, did_you_mean
 from engine.core.parameters import construct, is_path, parameter_types
 from engine.core.strategy import Strategy
+from engine.errors import UserError, did_you_mean
 from engine.plugins import find_plugin, import_plugin, split_reference
 
 

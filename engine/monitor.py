@@ -8,7 +8,7 @@ import threading
 from typing import Any
 
 from engine.cli import command_parser, run_command
-from engine.core.errors import UserError
+from engine.errors import UserError
 from engine.live.terminal import has_screen, stop_requests
 
 _POLL = 0.1  # seconds

@@ -3,7 +3,7 @@
 import tomllib
 from typing import Any
 
-from engine.core.errors import UserError, did_you_mean
+from engine.errors import UserError, did_you_mean
 from engine.plugins import plugin_name
 
 

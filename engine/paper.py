@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from engine.cli import command_parser, run_command
-from engine.core.errors import UserError
+from engine.errors import UserError
 from engine.live.terminal import has_screen, stop_requests
 
 if TYPE_CHECKING:

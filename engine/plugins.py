@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from engine.core.errors import UserError, did_you_mean
+from engine.errors import UserError, did_you_mean
 
 PRIVATE_PREFIX = "_candlebus_"  # of the packages that plug-ins are imported under
 _PACKAGE = Path(__file__).resolve().parent

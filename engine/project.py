@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from engine.config import Config, load_config
-from engine.core.errors import UserError
-from engine.core.settings import BrokerSettings, broker_settings
+from engine.core.settings import BrokerSettings, broker_settings, settle
 from engine.core.strategy import Strategy
-from engine.core.tape import Tape
 from engine.data.source import load_source
+from engine.errors import UserError
 from engine.loader import make_strategy
+from engine.market.tape import Tape
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def load_project(path: Path, config: Config) -> Project:
     source = load_source(config.data, path.parent)
     tape = Tape.of(source.frames)
     tape.notes += config.notes
-    return Project(path, config, tape, tape.settle(broker_settings(config.broker, source.broker_defaults)))
+    return Project(path, config, tape, settle(broker_settings(config.broker, source.broker_defaults), tape))
 
 
 def make_strategies(path: Path, config: Config) -> dict[str, Strategy]:

@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 
 from engine.analysis.result import Result
-from engine.core.errors import UserError
 from engine.core.ledger import Ledger
 from engine.core.lookahead import Effort
 from engine.core.reuse import as_new
 from engine.core.settings import BrokerSettings, broker_settings
 from engine.core.strategy import Strategy
-from engine.core.tape import Tape
 from engine.core.trader import Trader, overrides
 from engine.core.vector import VectorStrategy, changed_rows, checked_targets, target_sizing
 from engine.data.frames import as_frames
+from engine.errors import UserError
+from engine.market.tape import Tape
 
 # Loading the compiled loop takes about as long as stepping through this many bars without it.
 _BARS_WORTH_COMPILING = 100_000

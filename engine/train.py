@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from engine.cli import command_parser, run_command
-from engine.core.errors import UserError
+from engine.errors import UserError
 
 if TYPE_CHECKING:
     from engine.project import Project
@@ -105,7 +105,7 @@ def _model_path(text: str) -> Path:
 
 def _named_models(project: Project, algo: str) -> dict[str, Path]:
     """The model file of each of the config's strategies that could trade what `algo` learns from its bars."""
-    from engine.core.timeframe import format_timeframe, parse_timeframe
+    from engine.market.timeframes import format_timeframe, parse_timeframe
     from engine.plugins import plugin_name
     from engine.rl.trading import STRATEGIES
 

@@ -19,9 +19,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from engine.core.errors import UserError
-from engine.core.machine import cache_root
 from engine.data.exchange_settings import ExchangeSettings
+from engine.errors import UserError
+from engine.machine import cache_root
 
 from .rules import Rules
 

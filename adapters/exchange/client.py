@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeVar
 
 import ccxt
 
-from engine.core.errors import UserError
 from engine.data.exchange_settings import ExchangeSettings
+from engine.errors import UserError
 
 from .connection import Connection, Unavailable
 from .grid import DAY_MS, Grid

@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 
 import ccxt
 
-from engine.core.errors import UserError, did_you_mean
 from engine.core.feed import FeedStopped
+from engine.errors import UserError, did_you_mean
 
 T = TypeVar("T")
 

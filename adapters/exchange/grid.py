@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from engine.core.timeframe import DAY, MILLISECOND, MONTH, parse_timeframe
+from engine.market.timeframes import DAY, MILLISECOND, MONTH, parse_timeframe
 
 DAY_MS = DAY // MILLISECOND
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from engine.core.errors import UserError
 from engine.data.exchange_settings import ExchangeSettings
+from engine.errors import UserError
 
 from .cache import DamagedFile, Shelf, Span
 from .grid import Grid, show_time

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from engine.core.errors import UserError
+from engine.errors import UserError
 
 Rules = dict[str, float]
 

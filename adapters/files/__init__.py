@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from engine.core.errors import UserError
 from engine.data.table import Table
 from engine.data.text import decode
+from engine.errors import UserError
 
 from .containers import unpack
 from .delimited import read_delimited

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
 
-from engine.core.errors import UserError
 from engine.data.names import role_of
 from engine.data.table import Table, looks_like_time, make_column
+from engine.errors import UserError
 
 _DEEPEST = 4
 

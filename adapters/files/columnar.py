@@ -4,8 +4,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from engine.core.errors import UserError
 from engine.data.table import Table, plain
+from engine.errors import UserError
 
 from . import containers
 

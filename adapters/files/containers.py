@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from engine.core.errors import UserError
+from engine.errors import UserError
 
 from .paths import bar_files
 

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from engine.core.errors import UserError
 from engine.data.names import FIELDS, role_of
 from engine.data.table import Table, as_text
+from engine.errors import UserError
 
 from .header import SEPARATORS, Head, find_head, find_separator, is_footer, split_line
 

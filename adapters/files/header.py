@@ -6,9 +6,9 @@ from collections import Counter
 
 import msgspec
 
-from engine.core.errors import UserError
 from engine.data.names import role_of
 from engine.data.table import looks_like_date, looks_like_number, looks_like_time
+from engine.errors import UserError
 
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas"}
 _TICKER_ROWS = ("ticker", "tickers", "symbol", "symbols")

@@ -2,7 +2,7 @@
 
 from pathlib import Path, PurePath
 
-from engine.core.errors import UserError, did_you_mean
+from engine.errors import UserError, did_you_mean
 
 _BAR_FILES = (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".feather", ".gz", ".zip", ".bz2", ".xz")
 

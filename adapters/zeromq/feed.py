@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 import structlog
 
-from engine.core.errors import UserError
 from engine.core.feed import Candle, FeedStatus, FeedStopped, Moment
-from engine.core.timeframe import MILLISECOND, format_timeframe, parse_timeframe
 from engine.data.exchange_settings import ExchangeSettings
 from engine.data.symbols import select
+from engine.errors import UserError
 from engine.live.addresses import Locator
 from engine.live.messages import REPLAY, BarMessage, Market
+from engine.market.timeframes import MILLISECOND, format_timeframe, parse_timeframe
 
 from .subscriber import Subscriber
 

@@ -15,7 +15,7 @@ import msgspec
 import structlog
 import zmq
 
-from engine.core.errors import UserError
+from engine.errors import UserError
 from engine.live.journal import Journal
 from engine.live.messages import WIRE_VERSION, Board, Heartbeat, Request, topic_of
 

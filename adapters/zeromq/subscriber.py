@@ -6,7 +6,7 @@ from contextlib import suppress
 import msgspec
 import zmq
 
-from engine.core.errors import UserError
+from engine.errors import UserError
 from engine.live.addresses import Locator
 from engine.live.messages import WIRE_VERSION, Board, Heartbeat, Message, Page, topic_of
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from engine.analysis.text_table import LINE_WIDTH, labelled_lines, ruled
-from engine.core.timeframe import DAY, MINUTE, format_timeframe
+from engine.market.timeframes import DAY, MINUTE, format_timeframe
 
 if TYPE_CHECKING:
     from engine.analysis.result import Result

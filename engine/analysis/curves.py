@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.core.kernel.marks import worth
 from engine.core.ledger import Ledger
-from engine.core.tape import Tape
+from engine.kernel.marks import worth
+from engine.market.tape import Tape
 
 Curve = NDArray[np.float64]
 

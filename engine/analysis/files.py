@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from engine.analysis.result import Result
-from engine.core.errors import UserError
+from engine.errors import UserError
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

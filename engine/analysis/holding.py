@@ -5,10 +5,10 @@ from collections import defaultdict
 import numpy as np
 
 from engine.core.broker import Broker
-from engine.core.kernel.state import TARGET_WEIGHT
 from engine.core.ledger import Ledger
 from engine.core.settings import BrokerSettings
-from engine.core.tape import Tape
+from engine.kernel.state import TARGET_WEIGHT
+from engine.market.tape import Tape
 
 _VISITS_WORTH_COMPILING = 40_000  # each listing visits every symbol
 

@@ -14,12 +14,12 @@ from engine.analysis import curves, metrics, tables
 from engine.analysis.holding import hold
 from engine.analysis.summary import summarise
 from engine.analysis.trades import match_lots
-from engine.core.calendar import periods_per_year
-from engine.core.kernel.marks import worth
 from engine.core.ledger import Ledger
 from engine.core.settings import BrokerSettings
-from engine.core.tape import Tape
-from engine.core.timeframe import YEAR
+from engine.kernel.marks import worth
+from engine.market.calendars import periods_per_year
+from engine.market.tape import Tape
+from engine.market.timeframes import YEAR
 
 if TYPE_CHECKING:
     from engine.analysis.verdict import Verdict

@@ -9,10 +9,10 @@ import numpy as np
 from engine.analysis import metrics
 from engine.analysis.curves import fills_by_slot
 from engine.analysis.metrics import defined, ratio
-from engine.core.kernel.state import MARGIN_CALL, NEVER, REJECTED
 from engine.core.ledger import Ledger
-from engine.core.tape import Tape
-from engine.core.timeframe import DAY
+from engine.kernel.state import MARGIN_CALL, NEVER, REJECTED
+from engine.market.tape import Tape
+from engine.market.timeframes import DAY
 
 if TYPE_CHECKING:
     from engine.analysis.result import Result

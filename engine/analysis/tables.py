@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from engine.core.kernel.state import FILLED, PROTECTED_UNITS, REASONS, STATUSES, TARGET_UNITS, TARGET_WEIGHT, WEIGHT
 from engine.core.ledger import Ledger
-from engine.core.series import time_index
-from engine.core.tape import Tape
+from engine.kernel.state import FILLED, PROTECTED_UNITS, REASONS, STATUSES, TARGET_UNITS, TARGET_WEIGHT, WEIGHT
+from engine.market.series import time_index
+from engine.market.tape import Tape
 
 
 def fills_table(tape: Tape, ledger: Ledger) -> pd.DataFrame:

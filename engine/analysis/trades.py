@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from engine.analysis.curves import close_curve, fills_by_slot
 from engine.core.ledger import FILL, Ledger
-from engine.core.tape import Tape
+from engine.market.tape import Tape
 
 # `qty` is signed. A lot still open is "closed" at the last close, with no exit fee and `exit_order` 0.
 LOT = np.dtype(

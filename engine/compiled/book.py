@@ -9,8 +9,8 @@ from numba import types
 from numba.extending import overload_method
 
 from engine.compiled.jit import OPTIONS, jitable
-from engine.core.kernel.sizing import aim_at_close
-from engine.core.kernel.state import CANCELLED, NEVER, OPEN
+from engine.kernel.sizing import aim_at_close
+from engine.kernel.state import CANCELLED, NEVER, OPEN
 
 COUNTS = np.dtype([("orders", "i8"), ("fills", "i8"), ("interest", "i8"), ("pending", "i8")])
 

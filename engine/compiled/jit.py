@@ -14,9 +14,10 @@ import platformdirs
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from engine.core import ledger, timeframe
-from engine.core.kernel import crossing, execution, margin, marks, phases, rounding, sizing, state
-from engine.core.series import FIELDS
+from engine.core import ledger
+from engine.kernel import crossing, execution, margin, marks, phases, rounding, sizing, state
+from engine.market import timeframes
+from engine.market.series import FIELDS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -63,7 +64,7 @@ def compile_loop(function: Function, *uses: ModuleType) -> Function:
     numba's cache overlooks edits to other files, so each state of the sources gets its own folder. `uses` names any
     modules, besides the kernel and the function's own, whose code it calls.
     """
-    files = [inspect.getfile(one) for one in (*KERNEL, ledger, timeframe, *uses, function)] + [__file__]  # type: ignore[arg-type]
+    files = [inspect.getfile(one) for one in (*KERNEL, ledger, timeframes, *uses, function)] + [__file__]  # type: ignore[arg-type]
     digest = hashlib.sha256(b"".join(Path(file).read_bytes() for file in files)).hexdigest()[:16]
     config: Any = numba.config
     users_choice = config.CACHE_DIR

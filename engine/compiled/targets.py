@@ -9,12 +9,12 @@ from engine.compiled import book as array_book
 from engine.compiled.book import COUNTS, ArrayBook, drop_ended
 from engine.compiled.jit import ACCOUNT, HOLDING, TICKET, as_records, compile_loop, jitable
 from engine.core.broker import Broker
-from engine.core.kernel.execution import match_alone
-from engine.core.kernel.margin import years_between
-from engine.core.kernel.marks import mark
-from engine.core.kernel.phases import match_close, match_timestamp, retarget
 from engine.core.ledger import FILL, INTEREST, Ledger
-from engine.core.series import FIELDS
+from engine.kernel.execution import match_alone
+from engine.kernel.margin import years_between
+from engine.kernel.marks import mark
+from engine.kernel.phases import match_close, match_timestamp, retarget
+from engine.market.series import FIELDS
 
 
 def follow_targets(

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from engine.core.kernel.crossing import follow
-from engine.core.kernel.rounding import nearest_lot, round_limit
-from engine.core.kernel.state import FILLED, OPEN, OTHER_LEG_FILLED, POSITION_CLOSED, PROTECTED_UNITS
 from engine.core.lane import Lane
 from engine.core.orders import Order, Protection
+from engine.kernel.crossing import follow
+from engine.kernel.rounding import nearest_lot, round_limit
+from engine.kernel.state import FILLED, OPEN, OTHER_LEG_FILLED, POSITION_CLOSED, PROTECTED_UNITS
 
 if TYPE_CHECKING:
     from engine.core.broker import Broker

@@ -4,18 +4,18 @@ from collections.abc import Callable
 
 from engine.core import brackets, inside
 from engine.core.events import Fill, Rejection
-from engine.core.kernel import state
-from engine.core.kernel.execution import match_alone
-from engine.core.kernel.margin import years_between
-from engine.core.kernel.marks import mark
-from engine.core.kernel.phases import match_close, match_timestamp, refuse_wiped_out, retarget
-from engine.core.kernel.sizing import aim_at_close
-from engine.core.kernel.state import EXPIRED, NEVER, OPEN, REJECTED, TIME_RAN_OUT
 from engine.core.lane import NO_BAR, Lane, Lanes
 from engine.core.ledger import FillLog, FillRow, InterestRow, Ledger, pack_fill
 from engine.core.orders import Order
 from engine.core.settings import BrokerSettings, market_rules, open_account
-from engine.core.tape import Tape
+from engine.kernel import state
+from engine.kernel.execution import match_alone
+from engine.kernel.margin import years_between
+from engine.kernel.marks import mark
+from engine.kernel.phases import match_close, match_timestamp, refuse_wiped_out, retarget
+from engine.kernel.sizing import aim_at_close
+from engine.kernel.state import EXPIRED, NEVER, OPEN, REJECTED, TIME_RAN_OUT
+from engine.market.tape import Tape
 
 
 class Broker:

@@ -7,11 +7,11 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.core.aggregate import Aggregator, period_start
-from engine.core.events import Bar
 from engine.core.lane import Lane, Lanes
-from engine.core.tape import Tape
-from engine.core.timeframe import parse_timeframe
+from engine.market.resample import Aggregator, period_start
+from engine.market.series import Bar
+from engine.market.tape import Tape
+from engine.market.timeframes import parse_timeframe
 
 T = TypeVar("T")
 Bars = Sequence[Bar]  # one timestamp's, in the order of the symbols

@@ -8,16 +8,6 @@ import msgspec
 Side = Literal["buy", "sell"]
 
 
-class Bar(msgspec.Struct, frozen=True, gc=False):
-    symbol: str
-    time: datetime  # when it opened, in UTC
-    open: float
-    high: float
-    low: float
-    close: float
-    volume: float
-
-
 class Fill(msgspec.Struct, frozen=True, gc=False):
     time: datetime  # of the bar it filled in
     symbol: str

@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 
 import msgspec
 
-from engine.core.tape import Tape
+from engine.market.tape import Tape
 
 
 class Candle(msgspec.Struct, frozen=True, gc=False):

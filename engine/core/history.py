@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from engine.core.errors import did_you_mean
 from engine.core.lane import Lane
 from engine.core.lookahead import BarFunction, Effort, check_extension, check_look_ahead, evaluate
-from engine.core.series import BarSeries
+from engine.errors import did_you_mean
+from engine.market.series import BarSeries
 
 _NOW = -1
 _NOT_A_VALUE = "an indicator is a series; its current value is indicator[-1]"

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from engine.core.kernel.crossing import cross_after_entry, range_price, reached_in_range, trades_through
-from engine.core.kernel.execution import execute
-from engine.core.kernel.margin import margin_breach, stop_comes_first
-from engine.core.kernel.marks import note_ambiguity
-from engine.core.kernel.phases import fill_in_auction
-from engine.core.kernel.state import NO_CAUSE, OPEN, REJECTED
 from engine.core.orders import Order
+from engine.kernel.crossing import cross_after_entry, range_price, reached_in_range, trades_through
+from engine.kernel.execution import execute
+from engine.kernel.margin import margin_breach, stop_comes_first
+from engine.kernel.marks import note_ambiguity
+from engine.kernel.phases import fill_in_auction
+from engine.kernel.state import NO_CAUSE, OPEN, REJECTED
 
 if TYPE_CHECKING:
     from engine.core.broker import Broker

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from heapq import heappop, heappush
 
-from engine.core.events import Bar
-from engine.core.kernel.crossing import touches_stop
-from engine.core.kernel.state import OPEN, Holding
 from engine.core.orders import NO_EXPIRY, Order
+from engine.kernel.crossing import touches_stop
+from engine.kernel.state import OPEN, Holding
+from engine.market.series import Bar
 
 NO_BAR = Bar("", datetime.fromtimestamp(0, UTC), 0.0, 0.0, 0.0, 0.0, 0.0)
 _NO_BARS: Iterator[Bar] = iter(())

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from engine.core.cuts import choose_cuts
-from engine.core.errors import LookAheadError, UserError
+from engine.errors import LookAheadError, UserError
 
 BarFunction = Callable[[pd.DataFrame], Any]
 Effort = Literal["light", "thorough", "every_bar"]

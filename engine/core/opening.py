@@ -3,10 +3,10 @@
 import msgspec
 
 from engine.core.broker import Broker
-from engine.core.errors import UserError
-from engine.core.kernel.margin import close_books
-from engine.core.kernel.state import MARGIN_CALL, NEVER
 from engine.core.orders import NO_EXPIRY, Order
+from engine.errors import UserError
+from engine.kernel.margin import close_books
+from engine.kernel.state import MARGIN_CALL, NEVER
 
 
 class Opening(msgspec.Struct, frozen=True):

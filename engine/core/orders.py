@@ -5,7 +5,7 @@ from typing import Final
 import msgspec
 
 from engine.core.events import Side
-from engine.core.kernel.state import PROTECTED_UNITS, REASONS, STATUSES, TARGET_UNITS, UNITS, Ticket
+from engine.kernel.state import PROTECTED_UNITS, REASONS, STATUSES, TARGET_UNITS, UNITS, Ticket
 
 # More bars than any run holds, and still a one-digit Python integer, which compares fastest.
 NO_EXPIRY: Final = 2**30 - 1

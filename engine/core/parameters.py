@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, get_args, get_origin
 import msgspec
 import numpy as np
 
-from engine.core.errors import UserError, did_you_mean
+from engine.errors import UserError, did_you_mean
 
 Count = Annotated[int, msgspec.Meta(ge=1)]  # for a parameter such as a window's length
 

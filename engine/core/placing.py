@@ -6,9 +6,9 @@ from math import inf
 from operator import index
 from typing import TYPE_CHECKING, Protocol, cast
 
-from engine.core.kernel.rounding import round_limit
-from engine.core.kernel.state import ALL_CASH, BUY, UNITS, WEIGHT, WHOLE_LONG
 from engine.core.orders import NO_EXPIRY, Order, Protection
+from engine.kernel.rounding import round_limit
+from engine.kernel.state import ALL_CASH, BUY, UNITS, WEIGHT, WHOLE_LONG
 
 if TYPE_CHECKING:
     from engine.core.strategy import Strategy

@@ -8,9 +8,11 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from engine.core.errors import UserError, did_you_mean
-from engine.core.kernel.state import GAP_FILLS, Account
-from engine.core.schema import convert
+from engine.errors import UserError, did_you_mean
+from engine.kernel.state import GAP_FILLS, Account
+from engine.market.calendars import trades_through_weekends
+from engine.market.tape import Tape
+from engine.schema import convert
 
 DEFAULT_FEE = 0.0005
 _HUGE = 1e18  # a bound, so that infinity is refused
@@ -72,6 +74,20 @@ def broker_settings(given: Mapping[str, Any], market: Mapping[str, Any] | None =
     return convert(_plain(values), BrokerSettings, "broker")
 
 
+def settle(settings: BrokerSettings, tape: Tape) -> BrokerSettings:
+    """The settings checked against these bars, with `gap_fill` chosen by market where it was left open."""
+    settings.check_symbols(tape.symbols)
+    rules = {}
+    for series in tape.series:
+        if settings.max_volume_share and len(series) and not series.volume.any():
+            raise UserError(f"broker.max_volume_share is set, but {series.symbol} has no volume, so nothing could fill")
+        rules[series.symbol] = settings.of("gap_fill", series.symbol) or (
+            "book" if trades_through_weekends(series.times, tape.bar_length) else "open"
+        )
+    distinct = set(rules.values())
+    return msgspec.structs.replace(settings, gap_fill=distinct.pop() if len(distinct) == 1 else rules)
+
+
 def open_account(settings: BrokerSettings) -> Account:
     margin = settings.maintenance_margin
     return Account(
@@ -90,7 +106,7 @@ def open_account(settings: BrokerSettings) -> Account:
 
 
 def market_rules(settings: BrokerSettings, symbol: str) -> dict[str, Any]:
-    """The fields of a `Holding` that the settings fix. `gap_fill` must be settled, as `Tape.settle` does."""
+    """The fields of a `Holding` that the settings fix. `gap_fill` must be settled, as `settle` does."""
     tick, tick_scale = _as_fraction(settings.of("tick", symbol))
     lot, lot_scale = _as_fraction(settings.of("lot", symbol))
     return {

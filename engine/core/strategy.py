@@ -8,15 +8,16 @@ from math import isfinite
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from engine.core.errors import did_you_mean
-from engine.core.events import Bar, Fill, Rejection
+from engine.core.events import Fill, Rejection
 from engine.core.history import Focus, History, Indicator
-from engine.core.kernel.state import BUY, SELL, TARGET_UNITS, TARGET_WEIGHT
 from engine.core.lane import Lane
 from engine.core.lookahead import BarFunction
 from engine.core.orders import Order
 from engine.core.parameters import Required, checked_parameters, parameter_types
 from engine.core.placing import as_tag, order_method
+from engine.errors import did_you_mean
+from engine.kernel.state import BUY, SELL, TARGET_UNITS, TARGET_WEIGHT
+from engine.market.series import Bar
 
 if TYPE_CHECKING:
     from engine.core.broker import Broker

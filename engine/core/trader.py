@@ -8,17 +8,17 @@ from types import MappingProxyType
 
 from engine.core.broker import Broker
 from engine.core.bus import BarBus
-from engine.core.errors import UserError
 from engine.core.events import Fill
 from engine.core.history import Focus, History, Indicator, IndicatorValues
 from engine.core.lane import Lane, Lanes
 from engine.core.ledger import Ledger
 from engine.core.lookahead import BarFunction, Effort
 from engine.core.opening import Opening, restore
-from engine.core.settings import BrokerSettings
+from engine.core.settings import BrokerSettings, settle
 from engine.core.strategy import Strategy
-from engine.core.tape import Tape
 from engine.core.vector import VectorStrategy, compute_targets
+from engine.errors import UserError
+from engine.market.tape import Tape
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Trader:
     ) -> None:
         self.strategy = strategy
         self.tape = tape
-        self.settings = tape.settle(settings)
+        self.settings = settle(settings, tape)
         self.first_step = first_step
         self.look_ahead_check = look_ahead_check
         self.notes: list[str] = []

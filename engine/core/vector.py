@@ -8,11 +8,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from engine.core.cuts import changes_of
-from engine.core.errors import UserError
-from engine.core.events import Bar
 from engine.core.history import Indicator
-from engine.core.kernel.state import TARGET_UNITS, TARGET_WEIGHT
 from engine.core.strategy import Strategy
+from engine.errors import UserError
+from engine.kernel.state import TARGET_UNITS, TARGET_WEIGHT
+from engine.market.series import Bar
 
 
 class VectorStrategy(Strategy):

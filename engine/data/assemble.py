@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from engine.core.errors import UserError
 from engine.data.checks import Findings
 from engine.data.names import FIELDS
 from engine.data.pieces import Piece
 from engine.data.settings import DataSettings
 from engine.data.table import Floats, Ints, show_time
+from engine.errors import UserError
 
 
 def assemble(symbol: str, pieces: list[Piece]) -> tuple[pd.DataFrame, Ints, Findings]:

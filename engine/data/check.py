@@ -8,15 +8,15 @@ import msgspec
 import pandas as pd
 
 from engine.cli import command_parser
-from engine.core.errors import UserError
-from engine.core.series import microseconds
-from engine.core.timeframe import format_timeframe
 from engine.data.checks import Findings
 from engine.data.load import load_files
 from engine.data.oddities import describe_gaps, describe_suspects
 from engine.data.options import read_options
 from engine.data.table import show_time
 from engine.data.times import bar_length
+from engine.errors import UserError
+from engine.market.series import microseconds
+from engine.market.timeframes import format_timeframe
 from engine.overrides import apply_overrides
 
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 import msgspec
 import numpy as np
 
-from engine.core.errors import UserError
 from engine.data.names import PRICES
 from engine.data.table import Floats, Ints, Mask
+from engine.errors import UserError
 
 WIDEN_LIMIT = 0.001  # how far a high or low may miss the open or close, as a share of that price
 _BLOCK = 32_768  # rows: all five columns of a block stay in the processor's cache

@@ -8,13 +8,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from engine.core.errors import UserError
-from engine.core.series import microseconds
-from engine.core.timeframe import DAY, SECOND
 from engine.data.day_order import DAY_FIRST, MONTH_FIRST, YEAR_FIRST, YEAR_MONTH, choose_order
 from engine.data.stamps import Stamps
 from engine.data.table import MISSING, SAMPLED_ROWS, Column, Ints, Table, as_text, distinct, normalized
 from engine.data.zones import NO_TIME, find_zone, to_utc
+from engine.errors import UserError
+from engine.market.series import microseconds
+from engine.market.timeframes import DAY, SECOND
 
 _ANY = ""
 # The shape of a date, once its marks are spaces, and its format under each order of day, month and year.

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from engine.core.errors import UserError
-from engine.core.timeframe import DAY
 from engine.data.table import Ints, Mask, Table
 from engine.data.zones import NO_TIME
+from engine.errors import UserError
+from engine.market.timeframes import DAY
 
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST, YEAR_MONTH = "day first", "month first", "year first", "year and month"
 

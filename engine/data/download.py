@@ -5,10 +5,10 @@ from typing import Any
 import msgspec
 
 from engine.cli import command_parser
-from engine.core.schema import convert
 from engine.data.exchange_settings import ExchangeSettings
 from engine.overrides import apply_overrides
 from engine.plugins import load_adapter
+from engine.schema import convert
 
 
 class _Settings(msgspec.Struct, forbid_unknown_fields=True):

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from engine.core.errors import UserError
-from engine.core.timeframe import parse_timeframe
+from engine.errors import UserError
+from engine.market.timeframes import parse_timeframe
 
 _CREDENTIALS = {"apikey", "secret", "uid", "login", "password", "twofa", "privatekey", "walletaddress", "token"}
 _EXAMPLES = {"exchange": '"binance"', "symbols": '["BTC/USDT"]', "timeframe": '"1h"', "start": "2024-01-01"}

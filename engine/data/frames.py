@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from engine.core.errors import UserError
-from engine.core.series import microseconds
-from engine.core.timeframe import DAY
 from engine.data.checks import all_valid
 from engine.data.names import FIELDS, role_of
 from engine.data.times import bar_length, starts_the_evening_before
+from engine.errors import UserError
+from engine.market.series import microseconds
+from engine.market.timeframes import DAY
 
 _NEARLY_A_DAY = np.timedelta64(23, "h")
 

@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pyarrow.compute as pc
 
-from engine.core.errors import UserError
 from engine.data.names import PRICES, role_of, words
 from engine.data.numbers import sample_numbers
 from engine.data.table import Floats, Table, looks_like_number
+from engine.errors import UserError
 
 # The usual order first; then KuCoin's and Bitfinex's, Coinbase's, and that of old Yahoo downloads.
 _ORDERS = (PRICES, ("open", "close", "high", "low"), ("low", "high", "open", "close"), ("high", "low", "open", "close"))

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from engine.core.errors import UserError, did_you_mean
 from engine.data import guesses
 from engine.data.names import FIELDS, PRICES, role_of, split_family, words
 from engine.data.table import Table, looks_like_date, looks_like_time
 from engine.data.text import UNKNOWN_LETTER
+from engine.errors import UserError, did_you_mean
 
 Named = Mapping[str, str | int | Sequence[str | int]] | Sequence[str]
 

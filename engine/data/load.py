@@ -9,9 +9,6 @@ from typing import Any
 import msgspec
 import pandas as pd
 
-from engine.core.errors import UserError
-from engine.core.series import microseconds
-from engine.core.timeframe import DAY, format_timeframe, parse_timeframe
 from engine.data.assemble import assemble, without_empty
 from engine.data.checks import Findings
 from engine.data.day_order import AmbiguousDatesError
@@ -20,6 +17,9 @@ from engine.data.pieces import Piece, Reading
 from engine.data.settings import DataSettings
 from engine.data.symbols import bare_symbol, select, symbols_of_files
 from engine.data.times import bar_length
+from engine.errors import UserError
+from engine.market.series import microseconds
+from engine.market.timeframes import DAY, format_timeframe, parse_timeframe
 from engine.plugins import load_adapter
 
 

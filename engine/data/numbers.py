@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from engine.core.errors import UserError
 from engine.data.table import SAMPLED_ROWS, Column, Floats, Table, as_text, is_missing, is_text, normalized
 from engine.data.text import UNKNOWN_LETTER
+from engine.errors import UserError
 
 # A blank cell becomes NaN and an unreadable one this, so that the checks can tell them apart.
 UNREADABLE = np.inf

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from engine.core.timeframe import DAY
 from engine.data.table import Floats, Ints, Mask, show_time
+from engine.market.timeframes import DAY
 
 _LISTED = 5
 _USUAL_MOVES = 25  # a move this many times the typical one is suspect

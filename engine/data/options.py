@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from datetime import tzinfo
 from typing import Any
 
-from engine.core.errors import UserError, did_you_mean
-from engine.core.schema import convert
 from engine.data.settings import DataSettings
+from engine.errors import UserError, did_you_mean
+from engine.schema import convert
 
 _OPTIONS = (
     *("columns", "dayfirst", "timezone", "decimal", "stamp", "adjust", "on_bad_rows"),

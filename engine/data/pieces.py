@@ -8,8 +8,6 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.core.errors import UserError
-from engine.core.timeframe import MILLISECOND
 from engine.data import checks
 from engine.data.checks import Findings
 from engine.data.guesses import needs_columns
@@ -22,6 +20,8 @@ from engine.data.symbols import rows_by_symbol
 from engine.data.table import Floats, Ints, Mask, Table, as_text, is_missing, show_time
 from engine.data.times import opening_times
 from engine.data.zones import NO_TIME
+from engine.errors import UserError
+from engine.market.timeframes import MILLISECOND
 
 T = TypeVar("T", bound=np.generic)
 

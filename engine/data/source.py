@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from engine.core.errors import UserError
 from engine.data.load import load_files
 from engine.data.settings import DataSettings
 from engine.data.symbols import select
+from engine.errors import UserError
 from engine.plugins import load_adapter
 
 

@@ -8,12 +8,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from engine.core.errors import UserError
-from engine.core.series import microseconds
-from engine.core.timeframe import DAY, SECOND
 from engine.data.numbers import parse_numbers
 from engine.data.table import GROUPED_EPOCH, SAMPLED_ROWS, Column, Floats, Ints, Table, is_text
 from engine.data.zones import NO_TIME
+from engine.errors import UserError
+from engine.market.series import microseconds
+from engine.market.timeframes import DAY, SECOND
 
 _LIMIT = 9 * 10**15  # about what nanoseconds can hold, either side of 1970
 _SERIAL_OF_1970 = 25_569

@@ -8,8 +8,8 @@ from pathlib import PurePath
 
 import numpy as np
 
-from engine.core.errors import UserError, did_you_mean
 from engine.data.table import Column, Ints, as_text, distinct
+from engine.errors import UserError, did_you_mean
 
 _EXTENSIONS = r"(?i)(\.(csv|tsv|txt|dat|jsonl?|ndjson|parquet|pq|feather|arrow|gz|zip|bz2|xz|zst))+$"
 _MONTHS = (

@@ -3,7 +3,7 @@
 from json import detect_encoding
 from pathlib import Path
 
-from engine.core.errors import UserError
+from engine.errors import UserError
 
 # Stands for each letter outside ASCII in an old Windows code page. Libraries that guess the page also misread UTF-8.
 UNKNOWN_LETTER = "\ufffd"

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from engine.core import timeframe
-from engine.core.errors import UserError
-from engine.core.timeframe import DAY, SECOND
 from engine.data.settings import DataSettings
 from engine.data.stamps import Stamps
 from engine.data.table import Ints
 from engine.data.zones import NO_TIME, find_zone, to_utc, to_wall
+from engine.errors import UserError
+from engine.market import timeframes
+from engine.market.timeframes import DAY, SECOND
 
 _SAMPLED = 20_000
 
@@ -27,7 +27,7 @@ def opening_times(stamps: Stamps, settings: DataSettings, name: str, at_close: b
         at_close = True
         notes.append("The times mark each bar's close, so they were moved back to its open.")
     if at_close and settings.timeframe:
-        length = timeframe.parse_timeframe(settings.timeframe)
+        length = timeframes.parse_timeframe(settings.timeframe)
     if daily:
         if zone and utc is not None and (wall % DAY).any():
             wall = to_wall(utc, zone)
@@ -51,7 +51,7 @@ def opening_times(stamps: Stamps, settings: DataSettings, name: str, at_close: b
 
 def bar_length(times: Ints) -> int:
     """In microseconds, of bars in any order."""
-    return timeframe.infer_bar_length(np.unique(times[:_SAMPLED]))
+    return timeframes.infer_bar_length(np.unique(times[:_SAMPLED]))
 
 
 def starts_the_evening_before(times: Ints) -> bool:
@@ -67,7 +67,7 @@ def _daily_times(stamps: Stamps, length: int, at_close: bool, zoned: bool, notes
         wall = utc  # UTC days, shown on someone's own clock
     if at_close:
         last_day = (wall if stamps.dates_only else wall - 1) // DAY * DAY
-        if length == timeframe.MONTH:
+        if length == timeframes.MONTH:
             return last_day.view("M8[us]").astype("M8[M]").astype("M8[us]").view(np.int64)
         return last_day + DAY - max(length, DAY)
     if length == DAY and starts_the_evening_before(wall):

@@ -4,13 +4,13 @@ from typing import Any
 
 import pandas as pd
 
-from engine.core.errors import UserError
 from engine.data.assemble import assemble, without_empty
 from engine.data.names import FIELDS, role_of
 from engine.data.options import read_options
 from engine.data.pieces import Reading
 from engine.data.symbols import select
 from engine.data.table import Table, make_column
+from engine.errors import UserError
 
 
 def convert_frame(frame: pd.DataFrame, key: str | None, options: dict[str, Any]) -> dict[str, pd.DataFrame]:

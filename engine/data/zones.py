@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 
-from engine.core.series import microseconds
 from engine.data.table import Ints
+from engine.market.series import microseconds
 
 NO_TIME = np.iinfo(np.int64).min  # NaT
 

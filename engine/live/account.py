@@ -6,12 +6,12 @@ from zlib import crc32
 
 import msgspec
 
-from engine.core.errors import UserError
-from engine.core.kernel.state import OPEN, TARGET_WEIGHT, WEIGHT
 from engine.core.ledger import FILL
 from engine.core.opening import snapshot
 from engine.core.orders import Order
 from engine.core.trader import Trader
+from engine.errors import UserError
+from engine.kernel.state import OPEN, TARGET_WEIGHT, WEIGHT
 from engine.live.journal import Checkpoint
 from engine.live.messages import EquityMessage, FillMessage, OrderMessage, Outcome
 

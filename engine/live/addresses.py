@@ -9,8 +9,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from engine.core.errors import UserError
-from engine.core.machine import cache_root
+from engine.errors import UserError
+from engine.machine import cache_root
 
 Locator = Callable[[], str | None]  # a run's address, asked again whenever the run falls silent
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import structlog
 from msgspec.structs import replace
 
-from engine.core.errors import UserError
 from engine.core.opening import Opening
+from engine.errors import UserError
 from engine.live.journal import Journal, Segment
 from engine.live.messages import BarMessage, Market, SegmentMessage
 

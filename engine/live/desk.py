@@ -5,12 +5,12 @@ from itertools import count
 
 from engine.core.bus import Bars, timestamps
 from engine.core.strategy import Strategy
-from engine.core.tape import Tape
 from engine.core.trader import Trader
 from engine.live import tapes
 from engine.live.account import Account
 from engine.live.journal import Segment
 from engine.live.messages import BarMessage, HaltMessage, Message, Outcome
+from engine.market.tape import Tape
 
 
 class Desk:

@@ -13,9 +13,8 @@ import msgspec
 import numpy as np
 
 from engine.config import StrategyEntry
-from engine.core.errors import UserError
 from engine.core.opening import Opening
-from engine.core.tape import Tape
+from engine.errors import UserError
 from engine.live import tapes
 from engine.live.messages import (
     BarMessage,
@@ -29,6 +28,7 @@ from engine.live.messages import (
     SegmentMessage,
     topic_of,
 )
+from engine.market.tape import Tape
 
 FILE_NAME: Final = "journal.sqlite"
 FORMAT_VERSION: Final = 1

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Final, Literal
 import msgspec
 
 from engine.core.settings import BrokerSettings
-from engine.core.timeframe import MILLISECOND, format_timeframe
+from engine.market.timeframes import MILLISECOND, format_timeframe
 
 WIRE_VERSION: Final = 1
 REPLAY: Final = "replay"

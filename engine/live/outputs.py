@@ -9,13 +9,13 @@ import pandas as pd
 
 from engine.analysis.files import staged, write_csv, write_tables
 from engine.analysis.result import Result
-from engine.core.errors import UserError
-from engine.core.tape import Tape
+from engine.errors import UserError
 from engine.live import tapes
 from engine.live.carrying import first_cash
 from engine.live.desk import Desk
 from engine.live.journal import Journal
 from engine.live.messages import REPLAY, SegmentMessage
+from engine.market.tape import Tape
 from engine.simulation import result_of
 
 _FILES = ("summary.json", "report.html", "bars.csv", "warmup.csv", "broker.json")

@@ -10,14 +10,14 @@ from itertools import zip_longest
 import msgspec
 
 from engine.core.feed import FeedStopped
-from engine.core.series import as_datetime
 from engine.core.strategy import Strategy
-from engine.core.timeframe import MILLISECOND
 from engine.live import tapes
 from engine.live.account import Halt
 from engine.live.desk import Desk
 from engine.live.journal import Journal, Segment
 from engine.live.messages import EquityMessage, FillMessage, HaltMessage, OrderMessage, Outcome, topic_of
+from engine.market.series import as_datetime
+from engine.market.timeframes import MILLISECOND
 
 Strategies = Callable[[], Mapping[str, Strategy]]  # makes new instances
 

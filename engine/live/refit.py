@@ -6,13 +6,13 @@ from collections.abc import Mapping
 import msgspec
 
 from engine.config import load_config
-from engine.core.errors import UserError
-from engine.core.series import as_datetime
 from engine.core.strategy import Strategy
-from engine.core.tape import Tape
-from engine.core.timeframe import DAY, format_timeframe, parse_timeframe
+from engine.errors import UserError
 from engine.live.messages import REPLAY, SegmentMessage
 from engine.live.plan import Plan
+from engine.market.series import as_datetime
+from engine.market.tape import Tape
+from engine.market.timeframes import DAY, format_timeframe, parse_timeframe
 from engine.rl.model_file import load_model
 from engine.rl.trading import TrainedPolicy
 

@@ -9,7 +9,7 @@ import structlog
 from filelock import FileLock, Timeout
 
 from engine.analysis.result import Result
-from engine.core.errors import UserError
+from engine.errors import UserError
 from engine.live import addresses
 from engine.live.journal import Journal
 from engine.live.messages import Board

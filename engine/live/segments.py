@@ -12,11 +12,9 @@ import structlog
 from msgspec.structs import asdict, replace
 
 from engine.core.bus import timestamps
-from engine.core.errors import UserError
-from engine.core.settings import BrokerSettings, broker_settings
+from engine.core.settings import BrokerSettings, broker_settings, settle
 from engine.core.strategy import Strategy
-from engine.core.tape import Tape
-from engine.core.timeframe import MILLISECOND, parse_timeframe
+from engine.errors import UserError
 from engine.live import tapes
 from engine.live.carrying import check_symbols, kept_from_the_past, warn_of_changes
 from engine.live.desk import Desk, bar_messages
@@ -27,6 +25,8 @@ from engine.live.plan import Plan
 from engine.live.recovery import Difference, Rerun
 from engine.live.refit import refuse_unfitting_models
 from engine.live.sources import Source
+from engine.market.tape import Tape
+from engine.market.timeframes import MILLISECOND, parse_timeframe
 from engine.project import make_strategies
 
 log = structlog.get_logger()
@@ -124,7 +124,7 @@ def _begin(plan: Plan, source: Source, journal: Journal, last: Segment | None) -
 
 def _settled(plan: Plan, market: Market, rules: Mapping[str, Any], tape: Tape) -> BrokerSettings:
     settings = broker_settings(plan.broker_keys(market), rules)
-    tape.settle(settings)  # only its checks: each feed's rules fix gap_fill
+    settle(settings, tape)  # only its checks: each feed's rules fix gap_fill
     return settings
 
 

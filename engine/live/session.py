@@ -8,14 +8,14 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from engine.core.errors import UserError
 from engine.core.feed import Batch, Feed
-from engine.core.tape import Tape
+from engine.errors import UserError
 from engine.live import logs, tapes
 from engine.live.account import Account
 from engine.live.desk import Desk
 from engine.live.journal import Journal
 from engine.live.messages import REPLAY, AccountView, Board, FillMessage, Message, State
+from engine.market.tape import Tape
 
 _REPLAY_TRANSACTION = 0.1  # seconds of work; a file can give its bars again, so they need no commit each
 _SHOWN_FILLS = 6

@@ -7,16 +7,16 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from engine.core.errors import UserError
 from engine.core.feed import Feed
-from engine.core.series import FIELDS
-from engine.core.settings import broker_settings
-from engine.core.tape import Tape
-from engine.core.timeframe import MILLISECOND, parse_timeframe
+from engine.core.settings import broker_settings, settle
 from engine.data.load import load_files
+from engine.errors import UserError
 from engine.live.addresses import locator
 from engine.live.messages import REPLAY, Market
 from engine.live.plan import Plan
+from engine.market.series import FIELDS
+from engine.market.tape import Tape
+from engine.market.timeframes import MILLISECOND, parse_timeframe
 from engine.plugins import load_adapter
 
 
@@ -78,6 +78,6 @@ def _replay(plan: Plan, path: Path, journaled: Market | None) -> Source:
 
     bar_ms = tape.bar_length // MILLISECOND or (known.bar_ms if known else 0)
     first_step = config.split.first_traded_step(len(tape))
-    rules = {"gap_fill": tape.settle(broker_settings(config.broker)).gap_fill}
+    rules = {"gap_fill": settle(broker_settings(config.broker), tape).gap_fill}
     feed = load_adapter("replay").ReplayFeed(tape, first_step, rules)
     return Source(feed, Market(REPLAY, tuple(tape.symbols), bar_ms), tape.notes, tape)

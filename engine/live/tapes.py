@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.core.feed import Batch
-from engine.core.series import FIELDS, BarSeries
-from engine.core.tape import Tape
-from engine.core.timeframe import MILLISECOND
 from engine.live.messages import Market
+from engine.market.series import FIELDS, BarSeries
+from engine.market.tape import Tape
+from engine.market.timeframes import MILLISECOND
 
 ROW = np.dtype([("slot", "i8"), ("time_ms", "i8"), *((name, "f8") for name in FIELDS)])
 

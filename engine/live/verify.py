@@ -5,7 +5,7 @@ from contextlib import chdir, closing
 from pathlib import Path
 
 from engine.config import Config
-from engine.core.errors import UserError
+from engine.errors import UserError
 from engine.live.desk import Desk
 from engine.live.journal import Checkpoint, Journal, Segment
 from engine.live.plan import DEFAULT_CONFIG

@@ -11,7 +11,7 @@ from engine.analysis import metrics
 from engine.analysis.holding import hold
 from engine.analysis.result import Result
 from engine.analysis.verdict import matched_curve, matched_share
-from engine.core.tape import Tape
+from engine.market.tape import Tape
 from engine.report.figures import GREY, GRID, INK, Figure, Panel, Trace, colour_of, line, stack
 from engine.report.thinning import LINE_POINTS
 

@@ -8,8 +8,8 @@ import numpy as np
 from engine.analysis.comparison import figure
 from engine.analysis.result import Result
 from engine.analysis.tables import trades_table
-from engine.core.aggregate import period_start
-from engine.core.timeframe import DAY, MINUTE, MONTH
+from engine.market.resample import period_start
+from engine.market.timeframes import DAY, MINUTE, MONTH
 from engine.report.equity import traded_times
 from engine.report.shell import Table
 

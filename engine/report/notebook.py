@@ -4,7 +4,7 @@ from typing import Any
 
 from engine.analysis.comparison import HEADINGS, comparison_notes, comparison_rows, describe_run
 from engine.analysis.result import Result
-from engine.core.errors import UserError, did_you_mean
+from engine.errors import UserError, did_you_mean
 from engine.report.candles import CandleCharts
 from engine.report.equity import account_panels
 from engine.report.figures import colour_of, stack

@@ -12,7 +12,7 @@ from engine.analysis.result import Result
 from engine.analysis.stress import HEADINGS as STRESS_HEADINGS
 from engine.analysis.stress import Outcome, stress_finding, stress_rows, stressed_verdict
 from engine.analysis.verdict import overall_finding
-from engine.core.errors import UserError
+from engine.errors import UserError
 from engine.report import listings
 from engine.report.candles import MAX_SYMBOLS, CandleCharts
 from engine.report.equity import Period, account_panels, longest, overview, split_periods

@@ -13,8 +13,8 @@ import numpy as np
 
 from engine import __version__
 from engine.analysis.result import Result
-from engine.core.series import FIELDS
-from engine.core.tape import Tape
+from engine.market.series import FIELDS
+from engine.market.tape import Tape
 from engine.report.equity import Period
 
 Facts = list[tuple[str, str]]

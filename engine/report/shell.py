@@ -11,7 +11,7 @@ import jinja2
 
 from engine import __version__
 from engine.analysis.files import staged
-from engine.core.errors import UserError
+from engine.errors import UserError
 from engine.report.embedding import Figures
 
 

@@ -8,13 +8,12 @@ from typing import Any
 import pandas as pd
 
 from engine.config import Split
-from engine.core.errors import UserError, did_you_mean
-from engine.core.schema import convert
-from engine.core.settings import BrokerSettings, broker_settings
+from engine.core.settings import BrokerSettings, broker_settings, settle
 from engine.core.strategy import Strategy
-from engine.core.tape import Tape
 from engine.data.frames import as_frames
+from engine.errors import UserError, did_you_mean
 from engine.loader import strategy_class
+from engine.market.tape import Tape
 from engine.plugins import plugin_name
 from engine.research.dispatch import Venue
 from engine.research.forward import WalkForwardResult, fold_windows, walk
@@ -25,6 +24,7 @@ from engine.research.study import Running
 from engine.research.subjects import StrategySubject, Subject, Window
 from engine.research.trial import Objective
 from engine.research.tuning import SweepResult, tune, tuning_window
+from engine.schema import convert
 
 Bars = pd.DataFrame | Mapping[str, pd.DataFrame]
 
@@ -125,7 +125,7 @@ def _plan(
     settings = convert(search | {"params": params}, SweepSettings, "sweep")
     broker = broker_settings({key: value for key, value in options.items() if key in BrokerSettings.__struct_fields__})
     listed = [constraints] if isinstance(constraints, str) or callable(constraints) else constraints
-    return Plan(subject, tape, tape.settle(broker), settings, windows, objective, listed)
+    return Plan(subject, tape, settle(broker, tape), settings, windows, objective, listed)
 
 
 def _running(options: dict[str, Any]) -> Running:

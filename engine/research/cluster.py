@@ -11,7 +11,7 @@ from typing import Any
 
 from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 
-from engine.core.errors import UserError
+from engine.errors import UserError
 from engine.research.parcel import Parcel, pack
 from engine.research.trial import Job, Outcome, Task
 from engine.research.workers import Worker, WorkerDiedError, WorkerMissingError, run_timed

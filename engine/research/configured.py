@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 
 from engine.config import Config, StrategyEntry
-from engine.core.errors import UserError, did_you_mean
+from engine.errors import UserError, did_you_mean
 from engine.loader import strategy_class
 from engine.project import load_project
 from engine.research.forward import fold_windows

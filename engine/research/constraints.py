@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from engine.core.errors import UserError, did_you_mean
+from engine.errors import UserError, did_you_mean
 
 Values = Mapping[str, Any]
 Term = Callable[[Values], Any]

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from engine.core.errors import UserError
-from engine.core.machine import core_count
+from engine.errors import UserError
+from engine.machine import core_count
 from engine.research.pools import LocalPool, Pool
 from engine.research.trial import Job, Outcome, Task
 from engine.research.workers import (

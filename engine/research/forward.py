@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from engine.analysis.result import Result
-from engine.core.errors import UserError
+from engine.errors import UserError
 from engine.research.joining import Shift, trade_in_shifts
 from engine.research.plan import Plan
 from engine.research.settings import WalkForwardSettings

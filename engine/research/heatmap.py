@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.core.errors import UserError, did_you_mean
+from engine.errors import UserError, did_you_mean
 from engine.report.figures import INK, Figure, base_layout, plain
 from engine.research.space import Axis
 from engine.research.study import Study

@@ -9,15 +9,15 @@ import numpy as np
 
 from engine.analysis.result import Result
 from engine.core.broker import Broker
-from engine.core.events import Bar
-from engine.core.kernel.state import NEVER, OPEN, TARGET_UNITS
 from engine.core.ledger import Ledger
 from engine.core.opening import snapshot
 from engine.core.orders import Order
-from engine.core.settings import BrokerSettings
+from engine.core.settings import BrokerSettings, settle
 from engine.core.strategy import Strategy
-from engine.core.tape import Tape
 from engine.core.trader import Trader
+from engine.kernel.state import NEVER, OPEN, TARGET_UNITS
+from engine.market.series import Bar
+from engine.market.tape import Tape
 from engine.research.subjects import release
 
 
@@ -53,7 +53,7 @@ def trade_in_shifts(
         notes += trader.notes
         before = trader.broker
         release(trader.strategy)
-    return Result(name, tape, tape.settle(settings), _joined(ledgers), {}, list(dict.fromkeys(notes)))
+    return Result(name, tape, settle(settings, tape), _joined(ledgers), {}, list(dict.fromkeys(notes)))
 
 
 def _close_out(broker: Broker) -> None:

@@ -16,7 +16,7 @@ from typing import Any
 import cloudpickle
 
 import engine
-from engine.core.errors import UserError
+from engine.errors import UserError
 from engine.research.fingerprint import code_digest, sources_of
 from engine.research.sources import Source
 from engine.research.trial import Job

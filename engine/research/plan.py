@@ -13,9 +13,9 @@ import numpy as np
 import engine
 from engine.analysis.holding import hold
 from engine.analysis.result import Result
-from engine.core.errors import UserError, did_you_mean
 from engine.core.settings import BrokerSettings
-from engine.core.tape import Tape
+from engine.errors import UserError, did_you_mean
+from engine.market.tape import Tape
 from engine.research.constraints import parse_constraint
 from engine.research.fingerprint import digest
 from engine.research.settings import SweepSettings

@@ -7,17 +7,17 @@ from typing import Any
 
 import msgspec
 
-from engine.core.errors import UserError
-from engine.core.schema import convert
 from engine.core.settings import BrokerSettings
 from engine.core.strategy import Strategy
-from engine.core.tape import Tape
+from engine.errors import UserError
 from engine.loader import load_strategy
+from engine.market.tape import Tape
 from engine.plugins import load_attribute
 from engine.research.subjects import Window
 from engine.rl.code import is_own
 from engine.rl.settings import DqnSettings, PpoSettings
 from engine.rl.trading import STRATEGIES
+from engine.schema import convert
 
 _SETTINGS: dict[str, type[PpoSettings | DqnSettings]] = {"ppo": PpoSettings, "dqn": DqnSettings}
 _NAMES_CODE = ("features", "network", "reward")

@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Generator, Iterator, Sequence
 from itertools import islice, product
 
-from engine.core.errors import UserError
+from engine.errors import UserError
 from engine.research.settings import MAX_TRIALS, SweepSettings
 from engine.research.space import Axis, Point, values_at
 

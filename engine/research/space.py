@@ -10,9 +10,9 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
-from engine.core.errors import UserError
-from engine.core.schema import convert
+from engine.errors import UserError
 from engine.research.settings import MAX_TRIALS
+from engine.schema import convert
 
 # A place on each axis: an index into its values, or a share of the way along a span.
 Point = tuple[float, ...]

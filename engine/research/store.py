@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock, Timeout
 
-from engine.core.errors import UserError
+from engine.errors import UserError
 from engine.research.subjects import Window
 from engine.research.trial import Outcome
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from engine.core.errors import LookAheadError, UserError
+from engine.errors import LookAheadError, UserError
 from engine.research.dispatch import Dispatcher, Venue
 from engine.research.plan import Plan
 from engine.research.search import Search, plan_searches

@@ -9,11 +9,11 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from engine.core.errors import UserError, did_you_mean
 from engine.core.parameters import Required, checked_parameters, construct, is_path, parameter_types
 from engine.core.settings import BrokerSettings
 from engine.core.strategy import Strategy
-from engine.core.tape import Tape
+from engine.errors import UserError, did_you_mean
+from engine.market.tape import Tape
 from engine.plugins import load_attribute
 from engine.rl.model_file import load_model
 from engine.rl.trading import TrainedPolicy

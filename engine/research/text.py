@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from engine.analysis.comparison import comparison_text, figure
 from engine.analysis.metrics import defined
 from engine.analysis.text_table import LINE_WIDTH, Rows, figure_lines, ruled
-from engine.core.timeframe import DAY
+from engine.market.timeframes import DAY
 from engine.research.study import Study
 from engine.research.tables import plain
 

@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from engine.analysis import metrics
 from engine.analysis.overfitting import block_sums
 from engine.analysis.result import Result
-from engine.core.errors import UserError
-from engine.core.kernel.state import NEVER
 from engine.core.lookahead import Effort
-from engine.core.series import BarSeries
 from engine.core.settings import BrokerSettings
-from engine.core.tape import Tape
+from engine.errors import UserError
+from engine.kernel.state import NEVER
+from engine.market.series import BarSeries
+from engine.market.tape import Tape
 from engine.research.drawdown import max_drawdown
 from engine.research.space import Axis, Point, values_at
 from engine.research.subjects import Subject, Window, release

@@ -9,7 +9,7 @@ import pandas as pd
 
 from engine.analysis.result import Result
 from engine.analysis.verdict import IN_SAMPLE
-from engine.core.errors import UserError
+from engine.errors import UserError
 from engine.research.plan import Plan
 from engine.research.study import Running, Study, run_studies
 from engine.research.subjects import Window

@@ -16,7 +16,7 @@ from queue import SimpleQueue
 from time import perf_counter
 from typing import IO, TYPE_CHECKING, Any, Protocol, cast
 
-from engine.core.errors import UserError
+from engine.errors import UserError
 
 if TYPE_CHECKING:
     from engine.research.parcel import Parcel

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.core.errors import UserError
 from engine.core.lookahead import BarFunction, check_look_ahead, evaluate
-from engine.core.series import FIELDS, BarSeries
-from engine.core.tape import Tape
+from engine.errors import UserError
+from engine.market.series import FIELDS, BarSeries
+from engine.market.tape import Tape
 from engine.rl.code import portable
 from engine.rl.features import load_features, returns
 from engine.rl.observation import Floats, ObservationSpec, Observer

@@ -5,7 +5,7 @@ import inspect
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from engine.core.errors import UserError, did_you_mean
+from engine.errors import UserError, did_you_mean
 from engine.plugins import find_plugin, load_attribute, plugin_name, split_reference
 
 _ARGUMENTS = {"features": "bars", "network": "shape", "reward": "step"}

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from engine.compiled.jit import ACCOUNT, HOLDING, TICKET, as_records
 from engine.core.broker import Broker
-from engine.core.errors import UserError
-from engine.core.kernel.state import Ticket
 from engine.core.settings import BrokerSettings
+from engine.errors import UserError
+from engine.kernel.state import Ticket
 from engine.rl.bars import TrainingBars
 from engine.rl.rewards import Reward, Step, Values, log_equity
 from engine.rl.stepping import EPISODE, Markets, restart_markets, step_markets

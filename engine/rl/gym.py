@@ -12,13 +12,13 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
-from engine.core.errors import UserError, did_you_mean
 from engine.core.lookahead import BarFunction
-from engine.core.settings import BrokerSettings, broker_settings
+from engine.core.settings import BrokerSettings, broker_settings, settle
 from engine.core.strategy import Strategy
-from engine.core.tape import Tape
-from engine.core.timeframe import format_timeframe
 from engine.data.frames import as_frames
+from engine.errors import UserError, did_you_mean
+from engine.market.tape import Tape
+from engine.market.timeframes import format_timeframe
 from engine.rl import rewards
 from engine.rl.actions import BUY, NOTHING, SELL
 from engine.rl.bars import training_bars
@@ -71,7 +71,7 @@ class _Market:
                 raise UserError(f"{name} must be a name or a function, not {given!r:.60}")
         prepared = training_bars(tape, steps, listed, int(obs_length))
         self.observer, self.by_limit = prepared.observer, orders == "limit"
-        settings = tape.settle(broker_settings(broker))
+        settings = settle(broker_settings(broker), tape)
         timeframe = format_timeframe(tape.bar_length)
         self.learned = Learned(self.by_limit, settings, tuple(tape.symbols), timeframe, Period.of(tape, steps))
         self.env = Env(

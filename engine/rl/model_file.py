@@ -14,9 +14,9 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from engine.core.errors import UserError
 from engine.core.settings import BrokerSettings
-from engine.core.tape import Tape
+from engine.errors import UserError
+from engine.market.tape import Tape
 from engine.rl.code import stays_inside
 from engine.rl.observation import ObservationSpec
 from engine.rl.settings import Algo, Size

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from engine.core.errors import UserError
+from engine.errors import UserError
 from engine.rl.code import load_callable
 from engine.rl.model_file import Model
 from engine.rl.observation import Floats, ObservationSpec

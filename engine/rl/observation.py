@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from engine.core.errors import UserError
 from engine.core.lookahead import BarFunction, evaluate
+from engine.errors import UserError
 from engine.rl.settings import Width
 
 Floats = NDArray[np.float32]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from engine.core.errors import UserError
+from engine.errors import UserError
 from engine.rl.actions import BUY, NOTHING, SELL
 from engine.rl.model_file import Arrays, Model
 from engine.rl.observation import Floats

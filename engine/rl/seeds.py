@@ -14,7 +14,7 @@ from pathlib import Path
 
 from engine.analysis.comparison import comparison_text
 from engine.analysis.result import Result
-from engine.core.machine import core_count
+from engine.machine import core_count
 from engine.rl.checkpoint import Point
 from engine.rl.training import Task, Trained, train_seed
 

@@ -7,10 +7,10 @@ import numpy as np
 from numba.extending import overload
 
 from engine.compiled.jit import OPTIONS, compile_loop, jitable
-from engine.core.kernel import state
-from engine.core.kernel.execution import execute, match_alone
-from engine.core.kernel.marks import mark
-from engine.core.kernel.rounding import round_limit
+from engine.kernel import state
+from engine.kernel.execution import execute, match_alone
+from engine.kernel.marks import mark
+from engine.kernel.rounding import round_limit
 from engine.rl import actions, observation
 from engine.rl.actions import is_allowed, limit_price
 from engine.rl.observation import copy_into, write_observation

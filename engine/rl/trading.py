@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from engine.core.errors import UserError
-from engine.core.events import Bar
 from engine.core.strategy import Strategy
-from engine.core.timeframe import format_timeframe
+from engine.errors import UserError
+from engine.market.series import Bar
+from engine.market.timeframes import format_timeframe
 from engine.rl import code, notes
 from engine.rl.actions import BUY, is_allowed, limit_price
 from engine.rl.features import load_features

@@ -14,10 +14,10 @@ from threadpoolctl import threadpool_limits
 
 from engine import __version__
 from engine.analysis.result import Result
-from engine.core.errors import UserError
-from engine.core.settings import BrokerSettings
-from engine.core.tape import Tape
-from engine.core.timeframe import format_timeframe
+from engine.core.settings import BrokerSettings, settle
+from engine.errors import UserError
+from engine.market.tape import Tape
+from engine.market.timeframes import format_timeframe
 from engine.project import Project
 from engine.rl import code, rewards
 from engine.rl.bars import training_bars
@@ -139,7 +139,7 @@ def make_learner(task: Task, seed: int) -> tuple[Learner, Card]:
         scale=settings.scale,
         base=task.base,
     )
-    spec, broker = bars.observer.spec, tape.settle(task.broker)
+    spec, broker = bars.observer.spec, settle(task.broker, tape)
     if settings.scale and spec.volatility < _ROUNDING_NOISE:
         raise UserError("the training bars all have one return, so no volatility to scale by; give bars that vary")
     _check_memory(task, spec.size)

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from engine.core.series import FIELDS, BarSeries
 from engine.core.settings import BrokerSettings
-from engine.core.tape import Tape
+from engine.market.series import FIELDS, BarSeries
+from engine.market.tape import Tape
 from engine.rl.bars import checked_features
 from engine.rl.observation import Observer
 

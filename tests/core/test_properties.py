@@ -6,10 +6,10 @@ import pytest
 from pandas.testing import assert_frame_equal, assert_series_equal
 
 from engine import Strategy, VectorStrategy, load_strategy, run
-from engine.core.series import columns_of
 from engine.core.settings import broker_settings
-from engine.core.tape import Tape
 from engine.core.trader import Trader
+from engine.market.series import columns_of
+from engine.market.tape import Tape
 from engine.simulation import result_of, simulate
 from tests.core.helpers import random_bars
 

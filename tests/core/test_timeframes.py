@@ -3,7 +3,7 @@ import pytest
 
 from engine import Strategy, UserError, VectorStrategy, run
 from engine.core.settings import broker_settings
-from engine.core.tape import Tape
+from engine.market.tape import Tape
 from engine.simulation import simulate
 from tests.core.helpers import FLAT, FREE, candles, play, random_bars
 

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from engine.core.errors import UserError
 from engine.data.__main__ import main
+from engine.errors import UserError
 from tests.data.samples import make_bars
 
 

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from engine.core.errors import UserError
 from engine.data.frames import as_frames
+from engine.errors import UserError
 from tests.data.samples import HEADER, assert_same, make_bars, notes, read, render
 
 GOOD = [f"2024-01-0{day},10,11,9,10.5,100" for day in (2, 4, 5)]

@@ -3,7 +3,7 @@
 import pytest
 
 from engine import load_bars
-from engine.core.errors import UserError
+from engine.errors import UserError
 from tests.data.samples import HEADER, assert_same, make_bars, notes, read, render
 
 DAILY, HOURLY = make_bars(), make_bars(60, "h", "2024-01-12")

@@ -9,10 +9,10 @@ import zipfile
 import pandas as pd
 import pytest
 
-from engine.core.errors import UserError
 from engine.data.load import load_bars
 from engine.data.settings import DataSettings
 from engine.data.source import load_source
+from engine.errors import UserError
 from engine.plugins import load_adapter
 from tests.data.samples import assert_same, make_bars, read, render
 

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from engine.core.errors import UserError
 from engine.data.frames import as_frames
+from engine.errors import UserError
 from tests.data.samples import assert_same, make_bars, notes
 
 BARS, OTHER = make_bars(), make_bars(price=40, seed=1)

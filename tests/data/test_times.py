@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from engine.core.errors import UserError
+from engine.errors import UserError
 from tests.data.samples import assert_same, make_bars, notes, read, render
 
 

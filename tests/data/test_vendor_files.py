@@ -5,8 +5,8 @@ import json
 import pandas as pd
 import pytest
 
-from engine.core.errors import UserError
 from engine.data.load import load_bars
+from engine.errors import UserError
 
 SPANISH = {"close": "Último", "open": "Apertura", "high": "Máximo", "low": "Mínimo"}
 NEED_AN_OPTION = {"investing_es_ibex.csv": {"columns": SPANISH}, "excel_us_ochl_spx_1m.csv": {"dayfirst": False}}

@@ -22,8 +22,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.harness import seeded_bars
-from engine.core.timeframe import parse_timeframe
 from engine.data.exchange_settings import ExchangeSettings
+from engine.market.timeframes import parse_timeframe
 from tests.exchange.faults import FAULTS, TRANSIENT, Fault
 from tests.exchange.protocols import PROTOCOLS
 

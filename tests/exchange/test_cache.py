@@ -9,9 +9,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from engine.core.errors import UserError
 from engine.data import download
 from engine.data.exchange_settings import ExchangeSettings
+from engine.errors import UserError
 from tests.exchange.test_history import BTC, history, same
 
 

@@ -6,8 +6,8 @@ import time
 import pytest
 from structlog.testing import capture_logs
 
-from engine.core.errors import UserError
 from engine.core.feed import FeedStopped
+from engine.errors import UserError
 from tests.exchange.faults import TRANSIENT, Fault, rate_limit
 
 BTC, ETH = "BTC/USDT", "ETH/USDT"

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from engine.core.errors import UserError
-from engine.core.schema import convert
 from engine.data.exchange_settings import ExchangeSettings
+from engine.errors import UserError
+from engine.schema import convert
 from tests.exchange.faults import TRANSIENT, Fault, rate_limit
 from tests.exchange.server import exchange_bars
 

@@ -10,7 +10,7 @@ from contextlib import closing
 import pandas as pd
 
 from engine import paper
-from engine.core.errors import UserError
+from engine.errors import UserError
 from engine.live.journal import Journal
 from engine.live.messages import Request
 from tests.exchange.server import exchange_bars

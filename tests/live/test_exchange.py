@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from engine import load_bars, load_strategy, paper, run
-from engine.core.errors import UserError
+from engine.errors import UserError
 from engine.live.plan import DEFAULT_CONFIG, Choices, make_plan
 from engine.plugins import SHIPPED
 from tests.exchange.faults import TRANSIENT

@@ -7,7 +7,7 @@ from contextlib import closing
 import msgspec
 import pytest
 
-from engine.core.errors import UserError
+from engine.errors import UserError
 from engine.live import addresses
 from tests.live.helpers import Project, files_in, journaled, traded_times, wait_for
 from tests.live.leader import ANY_PORT, zeromq

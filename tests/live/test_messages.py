@@ -12,7 +12,7 @@ import pytest
 import zmq
 
 from engine import monitor, paper
-from engine.core.errors import UserError
+from engine.errors import UserError
 from engine.live import addresses
 from tests.live.helpers import Project, journaled, wait_for
 from tests.live.leader import ANY_PORT, zeromq

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from engine.core.errors import UserError
+from engine.errors import UserError
 from tests.live.crashes import kill_repeatedly
 from tests.live.helpers import Project, files_in, journaled, traded_times, wait_for
 

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from engine import paper
-from engine.core.errors import UserError
+from engine.errors import UserError
 from engine.live.recovery import Rerun
 from tests.live.helpers import BUSY, STRATEGIES, Project, events, files_in, fills_in, journaled, rows
 

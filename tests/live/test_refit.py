@@ -9,8 +9,8 @@ import pytest
 
 from engine import paper
 from engine.config import load_config
-from engine.core.errors import UserError
-from engine.core.timeframe import parse_timeframe
+from engine.errors import UserError
+from engine.market.timeframes import parse_timeframe
 from engine.plugins import SHIPPED
 from engine.project import open_project
 

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from engine import backtest, load_bars, paper
-from engine.core.errors import UserError
+from engine.errors import UserError
 from engine.live import tapes
 from engine.live.journal import Journal
 from engine.live.messages import Board

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from engine import Strategy, UserError, run
 from engine.backtest import main
-from engine.core.settings import BrokerSettings
-from engine.core.tape import Tape
+from engine.core.settings import BrokerSettings, settle
+from engine.market.tape import Tape
 from engine.report.candles import CandleCharts
 from engine.report.equity import overview
 from engine.report.listings import key_figures, monthly_returns, symbol_table
@@ -76,7 +76,7 @@ def test_awkward_runs_are_reported_and_plotted(tmp_path):
 @pytest.mark.parametrize("history", [0, 5])
 def test_a_run_that_traded_no_bars(tmp_path, history):
     tape = Tape.of({"A": random_bars(1)[:history]}, bar_length=86_400 * 10**6)
-    result = simulate(Quoter(), tape, tape.settle(BrokerSettings()), first_step=history)
+    result = simulate(Quoter(), tape, settle(BrokerSettings(), tape), first_step=history)
     assert "No bars were traded" in words(result.report(tmp_path / "report.html"))
     assert len(result.plot().data[0].y) == 0
 

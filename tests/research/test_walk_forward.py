@@ -4,7 +4,7 @@ import pytest
 
 from engine import Strategy, Trainer, UserError, load_strategy, run, run_sweep, walk_forward
 from engine.core.settings import BrokerSettings
-from engine.core.tape import Tape
+from engine.market.tape import Tape
 from engine.research.forward import fold_windows
 from engine.research.joining import Shift, trade_in_shifts
 from engine.research.settings import WalkForwardSettings

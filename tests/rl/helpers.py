@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 
 from engine.cli import run_command
-from engine.core.settings import broker_settings
-from engine.core.tape import Tape
+from engine.core.settings import broker_settings, settle
+from engine.market.tape import Tape
 from engine.rl.bars import training_bars
 from engine.rl.env import Env
 from engine.rl.settings import DqnSettings, PpoSettings
@@ -20,7 +20,7 @@ QUICK = {
 def make_env(bars, count=1, seed=0, broker=None, obs_length=3, **options):
     tape = Tape.of(bars if isinstance(bars, dict) else {"X": bars})
     prepared = training_bars(tape, range(len(tape)), ("candles",), obs_length)
-    settings = tape.settle(broker_settings(broker or {}))
+    settings = settle(broker_settings(broker or {}), tape)
     return Env(prepared, settings, count, np.random.default_rng(seed), **options), prepared
 
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from engine import LookAheadError, UserError, run
-from engine.core.tape import Tape
+from engine.market.tape import Tape
 from engine.rl.actions import BUY, NOTHING, SELL
 from engine.rl.bars import training_bars
 from engine.rl.features import candles as candle_features

@@ -5,11 +5,11 @@ A fill is (signed units, price, fee). With 0 units nothing traded, and the order
 
 from collections.abc import Sequence
 
-from engine.core.kernel.crossing import cross_at_open, range_price, reached_in_range
-from engine.core.kernel.marks import buying_power, mark, note_ambiguity
-from engine.core.kernel.rounding import NOISE, SLACK, nearest_lot, round_to_lot
-from engine.core.kernel.sizing import aim, budget, size
-from engine.core.kernel.state import (
+from engine.kernel.crossing import cross_at_open, range_price, reached_in_range
+from engine.kernel.marks import buying_power, mark, note_ambiguity
+from engine.kernel.rounding import NOISE, SLACK, nearest_lot, round_to_lot
+from engine.kernel.sizing import aim, budget, size
+from engine.kernel.state import (
     ALL_CASH,
     AT_TARGET,
     BELOW_MINIMUM,

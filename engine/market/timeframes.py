@@ -5,7 +5,7 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.core.errors import UserError
+from engine.errors import UserError
 
 MILLISECOND = 1000
 SECOND = 1000 * MILLISECOND

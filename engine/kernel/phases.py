@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from engine.core.kernel.crossing import cross_at_open
-from engine.core.kernel.execution import execute
-from engine.core.kernel.margin import charge_interest, close_books, enforce_margin
-from engine.core.kernel.marks import mark
-from engine.core.kernel.sizing import aim, goal_of, wanted
-from engine.core.kernel.state import (
+from engine.kernel.crossing import cross_at_open
+from engine.kernel.execution import execute
+from engine.kernel.margin import charge_interest, close_books, enforce_margin
+from engine.kernel.marks import mark
+from engine.kernel.sizing import aim, goal_of, wanted
+from engine.kernel.state import (
     GROWS,
     NEVER,
     NOT_REACHED,

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from engine.core.kernel.execution import execute
-from engine.core.kernel.marks import mark, note_ambiguity
-from engine.core.kernel.state import (
+from engine.kernel.execution import execute
+from engine.kernel.marks import mark, note_ambiguity
+from engine.kernel.state import (
     MARGIN_CALL,
     NEVER,
     OPEN,
@@ -16,7 +16,7 @@ from engine.core.kernel.state import (
     Holding,
     Ticket,
 )
-from engine.core.timeframe import YEAR
+from engine.market.timeframes import YEAR
 
 
 def years_between(earlier: int, later: int) -> float:

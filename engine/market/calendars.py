@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.core.timeframe import DAY, HOUR, MONTH, WEEK, YEAR
+from engine.market.timeframes import DAY, HOUR, MONTH, WEEK, YEAR
 
 TRADING_DAYS = 252
 _FIRST_SATURDAY = 2 * DAY  # of 1970

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from engine.core.kernel.state import Account, Holding
+from engine.kernel.state import Account, Holding
 
 
 def mark(account: Account, holdings: Sequence[Holding], at_open: bool) -> float:

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.core.errors import UserError
-from engine.core.series import BarSeries
-from engine.core.tape import Tape
-from engine.core.timeframe import DAY, MONTH, WEEK, format_timeframe
+from engine.errors import UserError
+from engine.market.series import BarSeries
+from engine.market.tape import Tape
+from engine.market.timeframes import DAY, MONTH, WEEK, format_timeframe
 
 _FIRST_MONDAY = 4 * DAY  # of 1970
 _REDUCERS = {"high": np.maximum, "low": np.minimum, "volume": np.add}

@@ -4,9 +4,9 @@
 with the sign that makes it positive when the order reduces it.
 """
 
-from engine.core.kernel.marks import buying_power, equity_at
-from engine.core.kernel.rounding import NOISE, SLACK, nearest_lot, round_to_lot
-from engine.core.kernel.state import (
+from engine.kernel.marks import buying_power, equity_at
+from engine.kernel.rounding import NOISE, SLACK, nearest_lot, round_to_lot
+from engine.kernel.state import (
     ALL_CASH,
     AT_TARGET,
     BELOW_LOT,

@@ -1,7 +1,7 @@
 """Whether a bar reaches an order, and at what price. A price of 0 means that it does not."""
 
-from engine.core.kernel.marks import note_ambiguity
-from engine.core.kernel.state import GAP_LIMIT, GAP_OPEN, Account, Holding, Prices, Ticket
+from engine.kernel.marks import note_ambiguity
+from engine.kernel.state import GAP_LIMIT, GAP_OPEN, Account, Holding, Prices, Ticket
 
 
 def trades_through(account: Account, order: Ticket, low: float, high: float) -> bool:

@@ -3,7 +3,7 @@
 import math
 from typing import Final
 
-from engine.core.kernel.state import Holding
+from engine.kernel.state import Holding
 
 SLACK: Final = 1e-9  # a share of a step or a position that is floating-point error, not intent
 NOISE: Final = 1e-13  # the relative error of a few operations

@@ -5,15 +5,24 @@ from datetime import UTC, datetime, timedelta
 from itertools import accumulate, chain, repeat
 from typing import Any
 
+import msgspec
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from engine.core.events import Bar
-
 FIELDS = ("open", "high", "low", "close", "volume")
 EPOCH = datetime.fromtimestamp(0, UTC)
 _CHUNK = 2048
+
+
+class Bar(msgspec.Struct, frozen=True, gc=False):
+    symbol: str
+    time: datetime  # when it opened, in UTC
+    open: float
+    high: float
+    low: float
+    close: float
+    volume: float
 
 
 class Column:

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from engine.core.errors import UserError, did_you_mean
+from engine.errors import UserError, did_you_mean
 
 T = TypeVar("T")
 

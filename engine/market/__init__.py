@@ -1,0 +1,1 @@
+"""Bars, and the time that they are laid out on."""
