@@ -12,7 +12,11 @@ import pytest
 from engine.data import download
 from engine.data.exchange_settings import ExchangeSettings
 from engine.errors import UserError
-from tests.exchange.test_history import BTC, history, same
+from tests.exchange.server import exchange_bars
+from tests.exchange.test_history import BTC, ETH, history, same
+
+# Made by Candlebus 0.1.0: the first 120 minutes, of which BTC's rows 0-9, 40-69 and 110-119 were cached as empty.
+VERSION_1 = Path(__file__).parent / "cache-v1"
 
 
 def command(exchange):
@@ -139,3 +143,15 @@ def test_the_command_shows_progress_and_notes(serve, capsys):
     printed = capsys.readouterr()
     assert "100% 719 candles" in printed.err
     assert "note: kraken has less history than asked for" in printed.out
+
+
+def test_a_version_1_cache_opens_whole(adapter):
+    shutil.copytree(VERSION_1, os.environ["CANDLEBUS_CACHE"])
+    source = {"urls": {"api": {"public": "http://127.0.0.1:36681/api/v3"}}, "enableRateLimit": False}
+    settings = ExchangeSettings(
+        exchange="binance", symbols=(BTC, ETH), timeframe="1m", start="2024-01-01", end="2024-01-01T02:00", ccxt=source
+    )
+    frames, defaults = adapter.load_history(settings)
+    same(frames[BTC], exchange_bars(200).iloc[[*range(10, 40), *range(70, 110)]])
+    same(frames[ETH], exchange_bars(200, seed=1).iloc[:120])
+    assert (defaults["tick"], defaults["lot"], defaults["taker_fee"]) == (0.01, 0.00001, 0.001)
