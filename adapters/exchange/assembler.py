@@ -90,4 +90,4 @@ class Assembler:
 
 
 def _values(candle: Candle) -> tuple[float, ...]:
-    return msgspec.structs.astuple(candle)[2:]
+    return msgspec.structs.astuple(candle)[2:7]

@@ -16,6 +16,9 @@ class Candle(msgspec.Struct, frozen=True, gc=False):
     low: float
     close: float
     volume: float
+    # Only a perpetual has these. Its feed gives `funding` with every candle, and 0.0 only when none was due.
+    funding: float | None = None  # the sum of the rates due after the previous candle opened, up to this one's open
+    mark: float | None = None  # the mark price at the open, where the source has one
 
 
 class Moment(msgspec.Struct, frozen=True, gc=False):
@@ -33,6 +36,9 @@ Batch = list[Moment] | Tape
 class FeedStatus(msgspec.Struct, frozen=True):
     state: Literal["live", "stale", "retrying"] = "live"
     detail: str = ""
+    notes: tuple[str, ...] = ()  # lasting facts to show at the start and in the view, such as a limit on history
+    fee_source: str = ""  # where the fees in `broker_defaults` came from, such as "kraken's list of markets"
+    delisted: tuple[str, ...] = ()  # the symbols that the source says are no longer traded
 
 
 class FeedStopped(Exception):
@@ -62,7 +68,10 @@ class Feed(Protocol):
         """The `[broker]` keys that the market dictates, such as `tick` and `taker_fee`."""
 
     def history(self, count: int) -> Batch:
-        """Up to `count` of the latest complete timestamps, oldest first, for warming up."""
+        """The latest `count` complete timestamps, oldest first, for warming up. Fewer means that there are no more.
+
+        It may be asked again with a larger count, and the new answer replaces the old.
+        """
 
     def stream(self, after_ms: int | None) -> Iterator[Batch]:
         """Each timestamp later than `after_ms`, exactly once and in order; with None, those that close from now on.
