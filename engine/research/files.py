@@ -5,11 +5,9 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import combinations, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from engine.analysis.comparison import HEADINGS, comparison_notes, comparison_rows, describe_run
 from engine.analysis.files import staged, write_csv, write_tables
 from engine.research import text
 from engine.research.tables import plain
@@ -19,7 +17,6 @@ if TYPE_CHECKING:
     from engine.research.tuning import SweepResult
 
 _PAGES = ("sweep.html", "report.html")
-_MOST_MAPS = 6
 _TRIALS_LISTED = 100
 
 
@@ -62,47 +59,29 @@ def write_walk_forward(result: WalkForwardResult, folder: Path, report: bool) ->
             if fold.study.model:
                 (scratch / f"fold-{number}.safetensors").write_bytes(fold.study.model)
         if report:
-            from engine.report.page import Period, Section, Table, write_report
+            from engine.report.sweep import write_walk_forward_page
 
-            headings, *rows = text.fold_rows(result)
-            periods = [Period(f"fold {number}", fold.first, fold.end) for number, fold in enumerate(result.parts, 1)]
-            write_report(
-                [result.test],
-                scratch / "report.html",
-                title=f"Walk-forward test of {result.test.name}",
-                periods=[Period("train", 0, result.parts[0].study.window.end), *periods],
-                sections=[Section("Folds", text.describe_folds(result), Table(headings, rows, left=(0, 1)))],
-            )
+            lines, rows, fit_end = text.describe_folds(result), text.fold_rows(result), result.parts[0].study.window.end
+            folds = [range(fold.first, fold.end) for fold in result.parts]
+            write_walk_forward_page(result.test, scratch / "report.html", lines, rows, fit_end, folds)
 
 
 def _write_sweep_pages(result: SweepResult, folder: Path) -> None:
-    from engine.report.page import split_periods, write_report
-    from engine.report.shell import Section, Table, write_page
-    from engine.research.heatmap import heat_map, varied_axes
+    from engine.report.sweep import SweepPage, write_sweep_pages
 
-    study, name = result.study, result.winner.name
-    verdict = Section("Was it luck?", text.findings(result))
-    sections = [verdict]
-    if result.test:
-        lines = [describe_run(result.test), *comparison_notes([result.test]), "The full account is in report.html."]
-        sections.append(Section("The winner on the test bars", lines, Table(HEADINGS, comparison_rows([result.test]))))
-    varied = varied_axes(study)
-    for pair in islice(combinations(varied, min(len(varied), 2)), _MOST_MAPS):
-        caption = "Each cell shows its best trial, and the winner is boxed. Trust a plateau more than a lone peak."
-        sections.append(Section(" and ".join(pair) or "Score", [caption], figure=heat_map(study, *pair)))
-    headings, *rows = text.leader_rows(study, _TRIALS_LISTED)
-    sections.append(Section("The best trials", table=Table(headings, rows, left=())))
-    if failures := text.failures([study], most=20):
-        sections.append(Section("Failures", failures))
-    write_page(folder / "sweep.html", f"Sweep of {name}", sections, text.describe_search(study))
-
-    window, bars = study.window, len(study.plan.tape)
-    periods = split_periods((window.scored or window.end, window.end), bars)
-    title = f"Winner of the sweep of {name}"
-    search = Section("How it was chosen", [text.describe_search(study), *verdict.text])
-    write_report(
-        [result.test or result.winner], folder / "report.html", title=title, periods=periods, sections=[search]
+    study = result.study
+    page = SweepPage(
+        search=text.describe_search(study),
+        findings=text.findings(result),
+        notes=[] if result.test else [text.NO_TEST],
+        failures=text.failures([study], most=20),
+        leaders=text.leader_rows(study, _TRIALS_LISTED),
+        scores=text.scores(study),
+        winner=result.winner,
+        test=result.test,
+        boundaries=(study.window.scored or study.window.end, study.window.end),
     )
+    write_sweep_pages(page, folder)
 
 
 @contextmanager

@@ -11,6 +11,8 @@ from engine.analysis.comparison import comparison_text, figure
 from engine.analysis.metrics import defined
 from engine.analysis.text_table import LINE_WIDTH, Rows, figure_lines, ruled
 from engine.market.timeframes import DAY
+from engine.report.heatmap import Scores, SweptParameter
+from engine.research.space import Axis
 from engine.research.study import Study
 from engine.research.tables import plain
 
@@ -24,6 +26,7 @@ _FORMATS = {
     "max_drawdown": ("Drawdown", ".1%"),
     "fills": ("Fills", ",.0f"),
 }
+NO_TEST = "No bars were kept for a test; set a test share, such as 0.2."
 _LEADERS = 5
 _FOLDS_SHOWN = 30
 
@@ -37,7 +40,7 @@ def sweep_text(result: SweepResult) -> str:
     if result.test:
         parts += [f"On the test bars, which played no part in the choice:\n{comparison_text([result.test])}"]
     else:
-        parts += ["No bars were kept for a test; set a test share, such as 0.2."]
+        parts += [NO_TEST]
     return "\n\n".join(parts)
 
 
@@ -129,8 +132,19 @@ def params_text(params: Mapping[str, Any]) -> str:
     return ", ".join(f"{name} = {value_text(value)}" for name, value in params.items()) or "the given parameters"
 
 
-def value_text(value: Any) -> str:
-    return _printable(f"{value:.6g}" if isinstance(value, float) else str(plain(value)))
+def scores(study: Study) -> Scores:
+    def swept(place: int, axis: Axis) -> SweptParameter:
+        places = [study.points[key][place] for key in ranking]
+        return SweptParameter(places, lambda at, digits: value_text(axis.at(at), digits), len(axis.values) != 1)
+
+    plan, ranking = study.plan, study.ranking()
+    values = [score for key in ranking if (score := study.stored[key].score) is not None]
+    parameters = {axis.name: swept(place, axis) for place, axis in enumerate(plan.axes)}
+    return Scores(plan.objective_name, plan.settings.minimize, plan.settings.method == "grid", values, parameters)
+
+
+def value_text(value: Any, digits: int = 6) -> str:
+    return _printable(f"{value:.{digits}g}" if isinstance(value, float) else str(plain(value)))
 
 
 def _reused(studies: Sequence[Study]) -> str:

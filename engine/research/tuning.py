@@ -36,9 +36,10 @@ class SweepResult:
         """A Plotly heat map of the best score at each pair of values; by default of the first two parameters."""
         from plotly.graph_objects import Figure
 
-        from engine.research.heatmap import heat_map
+        from engine.report.heatmap import heat_map
+        from engine.research.text import scores
 
-        return Figure(heat_map(self.study, x, y))
+        return Figure(heat_map(scores(self.study), x, y))
 
     def save(self, folder: str | Path, report: bool = True) -> None:
         """Write the files that the command writes."""

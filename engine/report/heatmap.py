@@ -1,50 +1,63 @@
 """The scores over two parameters. A broad plateau is more to be trusted than a lone peak."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from engine.errors import UserError, did_you_mean
 from engine.report.figures import INK, Figure, base_layout, plain
-from engine.research.space import Axis
-from engine.research.study import Study
-from engine.research.text import value_text
 
 _MOST_CELLS = 60  # along one side
 _LOSS, _NEUTRAL, _GAIN = "#c2410c", "#dfe3ea", "#1d4ed8"
 
 
-def varied_axes(study: Study) -> list[str]:
-    return [axis.name for axis in study.plan.axes if len(axis.values) != 1]
+@dataclass(frozen=True)
+class SweptParameter:
+    places: list[float]  # where each trial lies along it
+    label: Callable[[float, int], str]  # the value at a place, to so many significant digits
+    varied: bool  # whether it was given more than one value
 
 
-def heat_map(study: Study, x: str | None = None, y: str | None = None) -> Figure:
+@dataclass(frozen=True)
+class Scores:
+    """The trials that have a score, best first."""
+
+    objective: str
+    minimize: bool
+    on_grid: bool
+    values: list[float]
+    parameters: dict[str, SweptParameter]
+
+    @property
+    def varied(self) -> list[str]:
+        return [name for name, parameter in self.parameters.items() if parameter.varied]
+
+
+def heat_map(trials: Scores, x: str | None = None, y: str | None = None) -> Figure:
     """Each cell shows the best of its trials."""
-    axes = study.plan.axes
-    names = [axis.name for axis in axes]
+    parameters, count = trials.parameters, len(trials.values)
     for name in filter(None, (x, y)):
-        if name not in names:
-            raise UserError(f"the sweep did not vary {name!r}; {did_you_mean(name, names)}")
-    others = iter([name for name in varied_axes(study) if name not in (x, y)])
+        if name not in parameters:
+            raise UserError(f"the sweep did not vary {name!r}; {did_you_mean(name, parameters)}")
+    others = iter([name for name in trials.varied if name not in (x, y)])
     x, y = x or next(others, None), y or next(others, None)
 
-    ranking = study.ranking()
     # Scattered trials would leave a fine map mostly empty.
-    most = _MOST_CELLS if study.plan.settings.method == "grid" else min(max(int(len(ranking) ** 0.5), 12), _MOST_CELLS)
+    most = _MOST_CELLS if trials.on_grid else min(max(int(count**0.5), 12), _MOST_CELLS)
     (columns, x_labels), (rows, y_labels) = (
-        _cells(axes[names.index(name)], [study.points[key][names.index(name)] for key in ranking], most)
-        if name
-        else ([0] * len(ranking), [""])
-        for name in (x, y)
+        _cells(parameters[name], most) if name else ([0] * count, [""]) for name in (x, y)
     )
     scores: list[list[float | None]] = [[None] * len(x_labels) for _ in y_labels]
     texts = [[""] * len(x_labels) for _ in y_labels]
-    for key, row, column in reversed(list(zip(ranking, rows, columns, strict=True))):
-        scores[row][column] = study.stored[key].score
-        texts[row][column] = "<br>".join(plain(f"{n} = {value_text(v)}") for n, v in study.params(key).items())
+    for rank, (row, column) in enumerate(zip(rows, columns, strict=True)):
+        if scores[row][column] is None:
+            scores[row][column] = trials.values[rank]
+            lines = (f"{name} = {one.label(one.places[rank], 6)}" for name, one in parameters.items())
+            texts[row][column] = "<br>".join(map(plain, lines))
 
-    objective = plain(study.plan.objective_name)
+    objective = plain(trials.objective)
     cells = {
         "type": "heatmap",
         "z": scores,
@@ -54,7 +67,7 @@ def heat_map(study: Study, x: str | None = None, y: str | None = None) -> Figure
         "xgap": 1,
         "ygap": 1,
         "colorbar": {"title": {"text": objective}, "thickness": 12},
-        **_colours([score for key in ranking if (score := study.stored[key].score) is not None]),
+        **_colours(trials.values),
     }
     box = {"x0": columns[0] - 0.5, "x1": columns[0] + 0.5, "y0": rows[0] - 0.5, "y1": rows[0] + 0.5}
     layout = base_layout(
@@ -66,15 +79,15 @@ def heat_map(study: Study, x: str | None = None, y: str | None = None) -> Figure
     return {"data": [cells], "layout": layout}
 
 
-def _cells(axis: Axis, places: Sequence[float], most: int) -> tuple[list[int], list[str]]:
+def _cells(parameter: SweptParameter, most: int) -> tuple[list[int], list[str]]:
     """The cell of each place, and each cell's label. Many values share cells, each labelled with its middle."""
+    places = parameter.places
     distinct = sorted(set(places))
     if len(distinct) <= most:
         cell = {place: number for number, place in enumerate(distinct)}
-        return [cell[place] for place in places], [value_text(axis.at(place)) for place in distinct]
+        return [cell[place] for place in places], [parameter.label(place, 6) for place in distinct]
     edges = np.linspace(distinct[0], distinct[-1], most + 1)
-    middles = [axis.at(float(place)) for place in (edges[:-1] + edges[1:]) / 2]
-    labels = [f"{value:.3g}" if isinstance(value, float) else value_text(value) for value in middles]
+    labels = [parameter.label(float(place), 3) for place in (edges[:-1] + edges[1:]) / 2]
     return np.digitize(places, edges[1:-1]).tolist(), labels
 
 
