@@ -14,6 +14,7 @@ import numpy as np
 import psutil
 
 from benchmarks.harness import cpu_seconds, seeded_bars
+from engine.config import make_strategies
 from engine.core.feed import Candle, Moment
 from engine.core.settings import broker_settings
 from engine.live import logs, tapes
@@ -23,7 +24,6 @@ from engine.live.plan import Choices, Plan, make_plan
 from engine.live.segments import open_desk
 from engine.live.session import Session
 from engine.live.sources import Source, open_source
-from engine.project import make_strategies
 from engine.simulation import simulate
 
 YEAR = 525_600

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.harness import MARKET_DATA
-from engine.project import open_project
+from engine.config import open_project
 from engine.rl.seeds import best_on_validation
 from engine.rl.training import backtest, task_of, train_seed
 

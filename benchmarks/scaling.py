@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.harness import seeded_bars
 from engine import Bar, Strategy, VectorStrategy, load_strategy, run
-from engine.analysis.files import write_tables
+from engine.report.files import write_tables
 
 
 class Brackets(Strategy):

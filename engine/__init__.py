@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from engine.analysis.result import Result
     from engine.core.events import Fill, Rejection
     from engine.core.orders import Order
     from engine.core.parameters import Count
@@ -13,9 +12,10 @@ if TYPE_CHECKING:
     from engine.data.frames import as_frames
     from engine.data.load import load_bars
     from engine.errors import LookAheadError, UserError
-    from engine.loader import load_strategy
     from engine.market.series import Bar
+    from engine.plugins import load_strategy
     from engine.research.api import Trainer, run_sweep, walk_forward
+    from engine.result import Result
     from engine.simulation import run
 
 __version__ = "0.1.0"
@@ -47,14 +47,14 @@ _HOMES = {
     "LookAheadError": "errors",
     "Order": "core.orders",
     "Rejection": "core.events",
-    "Result": "analysis.result",
+    "Result": "result",
     "Strategy": "core.strategy",
     "Trainer": "research.api",
     "UserError": "errors",
     "VectorStrategy": "core.vector",
     "as_frames": "data.frames",
     "load_bars": "data.load",
-    "load_strategy": "loader",
+    "load_strategy": "plugins",
     "run": "simulation",
     "run_sweep": "research.api",
     "walk_forward": "research.api",

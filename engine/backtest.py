@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from engine.cli import command_parser, run_command
+from engine.terminal import show
 
 if TYPE_CHECKING:
-    from engine.analysis.result import Result
     from engine.analysis.stress import Outcome
-    from engine.project import Project
+    from engine.config import Project
+    from engine.result import Result
 
 
 def main(arguments: list[str]) -> None:
@@ -28,14 +29,19 @@ def main(arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
 
     # After the parser, so that --help does not wait for pandas.
-    from engine.analysis.comparison import comparison_text
-    from engine.analysis.files import new_run_folder, staged, write_tables
-    from engine.config import load_config
-    from engine.project import load_project, make_strategies
+    from engine.config import load_config, load_project, make_strategies, named_files
+    from engine.outputs import ResultFolder, new_run_folder
+    from engine.report.files import write_tables
+    from engine.report.text import comparison_text
     from engine.simulation import simulate
 
     config = load_config(options.config, options.overrides)
     strategies = make_strategies(options.config, config)
+    inputs = named_files(options.config, config)
+    if options.out:
+        ResultFolder(options.out, "backtest", inputs).check(
+            ["summary.json", *["report.html"] * (not options.no_report)]
+        )
     project = load_project(options.config, config)
     results = [
         simulate(
@@ -48,17 +54,15 @@ def main(arguments: list[str]) -> None:
         )
         for name, strategy in strategies.items()
     ]
-    # Printed last, so that a closed pipe costs no files; and in any case, so that a full disk costs no figures.
+    # Printed in any case, so that a full disk costs no figures.
     paragraphs = [comparison_text(results)]
     try:
         stress = _stress(project, results, paragraphs) if options.stress else {}
         folder = options.out or new_run_folder(options.config.stem)
         report = folder / "report.html"
-        with staged(folder) as scratch:
+        with ResultFolder(folder, "backtest", inputs).writing() as scratch:
             write_tables(results, scratch)
-            if options.no_report:
-                report.unlink(missing_ok=True)  # an earlier run's would contradict the files beside it
-            else:
+            if not options.no_report:
                 from engine.report.page import split_periods, write_report
 
                 periods = split_periods(project.boundaries, len(project.tape))
@@ -66,7 +70,7 @@ def main(arguments: list[str]) -> None:
                 write_report(results, scratch / report.name, title=title, periods=periods, stress=stress)
         paragraphs.append(f"Results are in {folder}" + ("" if options.no_report else f"; open {report}"))
     finally:
-        print(*paragraphs, sep="\n\n")
+        show(*paragraphs)
 
 
 def _stress(project: Project, results: list[Result], paragraphs: list[str]) -> dict[str, list[Outcome]]:
@@ -74,7 +78,7 @@ def _stress(project: Project, results: list[Result], paragraphs: list[str]) -> d
     import msgspec
 
     from engine.analysis.stress import stress_test, stress_text
-    from engine.loader import make_strategy
+    from engine.plugins import make_strategy
 
     stress = {}
     for entry, result in zip(project.config.strategies, results, strict=True):

@@ -1,28 +1,38 @@
-"""The TOML config, typed."""
+"""The TOML config, typed, and the project that it describes: its bars, its broker and its strategies."""
 
 import math
 import re
 import tomllib
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from engine.core.settings import Share, broker_settings
+from engine.cli import apply_overrides
+from engine.core.settings import BrokerSettings, Share, broker_settings, settle
+from engine.core.strategy import Strategy
 from engine.data.settings import DataSettings
+from engine.data.source import load_source
 from engine.data.text import read_text
 from engine.errors import UserError
 from engine.live.settings import PaperSettings
-from engine.overrides import apply_overrides
-from engine.plugins import plugin_name
+from engine.market.tape import Tape
+from engine.plugins import make_strategy, plugin_name
 from engine.research.settings import SweepSettings
 from engine.rl.settings import TrainSettings
 from engine.schema import convert
 
 MAX_CONFIG_BYTES = 2**20
-_OUTPUT_FILES = ("summary.json", "report.html", "bars.csv", "warmup.csv")
+_UNFIT_NAME = re.compile(
+    r'[/\\:*?"<>|\x00-\x1f]|^\.|[. ]$|^$|^.{101}'
+    r"|^(con|prn|aux|nul|(com|lpt)[0-9¹²³]) *(\.|$)"  # Windows' devices
+    r"|\.(csv|html|json|safetensors|txt)$|\.sqlite|^journal\.|^segment-\d+$",  # what lies beside it in the results
+    re.IGNORECASE,
+)
 
 
 class Split(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -102,8 +112,58 @@ def _check_names(names: list[str]) -> None:
     """Each becomes a folder, on any system."""
     seen = set()
     for name in names:
-        if re.search(r'[/\\:*?"<>|\x00-\x1f]|^\.|[. ]$|^$', name) or name.lower() in _OUTPUT_FILES or len(name) > 100:
+        if _UNFIT_NAME.search(name):
             raise UserError(f"the strategy name {name!r} cannot be a folder's name; give it a plainer `name`")
         if name.casefold() in seen:
             raise UserError(f"two strategies are called {name!r}; give each its own `name`")
         seen.add(name.casefold())
+
+
+@dataclass(frozen=True)
+class Project:
+    path: Path  # of the config; its other paths are relative to this one's directory
+    config: Config
+    tape: Tape
+    settings: BrokerSettings
+
+    @property
+    def boundaries(self) -> tuple[int, int]:
+        """The steps at which the validation and the test parts begin."""
+        return self.config.split.boundaries(len(self.tape))
+
+    @property
+    def first_traded_step(self) -> int:
+        return self.config.split.first_traded_step(len(self.tape))
+
+
+def named_files(path: Path, config: Config) -> list[Path]:
+    """The config and every file that one of its values names: inputs, which no result may replace."""
+    values = [msgspec.to_builtins(config)]
+    files = [path]
+    while values:
+        value = values.pop()
+        if isinstance(value, dict | list | tuple):
+            values += value.values() if isinstance(value, dict) else value
+        elif isinstance(value, str):
+            with suppress(OSError, RuntimeError, ValueError):  # most text is no path
+                if (file := path.parent / Path(value).expanduser()).is_file():
+                    files.append(file)
+    return files
+
+
+def open_project(path: Path, overrides: Sequence[str] = ()) -> Project:
+    return load_project(path, load_config(path, overrides))
+
+
+def load_project(path: Path, config: Config) -> Project:
+    source = load_source(config.data, path.parent)
+    tape = Tape.of(source.frames)
+    tape.notes += config.notes
+    return Project(path, config, tape, settle(broker_settings(config.broker, source.broker_defaults), tape))
+
+
+def make_strategies(path: Path, config: Config) -> dict[str, Strategy]:
+    """New instances of the config's strategies, by name."""
+    if not config.strategies:
+        raise UserError(f'{path}: no strategy; add [[strategies]] with use = "sma_cross" or your own')
+    return {entry.label: make_strategy(entry.use, entry.params, path.parent) for entry in config.strategies}

@@ -5,10 +5,9 @@ from pathlib import Path
 
 import tomlkit
 
-from engine.cli import command_parser, run_command
+from engine.cli import apply_overrides, command_parser, run_command
 from engine.config import config_from
 from engine.errors import UserError
-from engine.overrides import apply_overrides
 from engine.plugins import SHIPPED
 
 _STARTER = Path(__file__).with_name("starter")

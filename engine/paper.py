@@ -86,10 +86,10 @@ def _plan(options: argparse.Namespace) -> Plan:
 
 
 def _trade(plan: Plan, stop: threading.Event) -> int:
-    from engine.analysis.comparison import comparison_text
     from engine.core.feed import FeedStopped
     from engine.live import logs
     from engine.live.runner import Runner
+    from engine.report.text import comparison_text
 
     runner = Runner(plan, stop)
     with ExitStack() as stack:

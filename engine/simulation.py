@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from engine.analysis.result import Result
 from engine.core.ledger import Ledger
 from engine.core.lookahead import Effort
 from engine.core.reuse import as_new
@@ -17,6 +16,7 @@ from engine.core.vector import VectorStrategy, changed_rows, checked_targets, ta
 from engine.data.frames import as_frames
 from engine.errors import UserError
 from engine.market.tape import Tape
+from engine.result import Result
 
 # Loading the compiled loop takes about as long as stepping through this many bars without it.
 _BARS_WORTH_COMPILING = 100_000

@@ -12,7 +12,7 @@ from engine.cli import command_parser, run_command
 from engine.errors import UserError
 
 if TYPE_CHECKING:
-    from engine.project import Project
+    from engine.config import Project
 
 _MOST_SEEDS = 1000
 
@@ -21,14 +21,14 @@ def main(arguments: list[str]) -> None:
     options = _parse(arguments)
 
     # After the parser and the config, so that neither --help nor a mistake waits for torch.
-    from engine.project import open_project
+    from engine.config import open_project
 
     project = open_project(options.config, options.overrides)
     named = _named_models(project, options.algo)
     out = options.out or next((path for path in named.values() if not path.exists()), None)  # never over a model
     checkpoints = _checkpoint_folder(out)
 
-    from engine.analysis.files import new_run_folder
+    from engine.outputs import new_run_folder
     from engine.rl.checkpoint import remove_checkpoint
     from engine.rl.curves import write_curves
     from engine.rl.model_file import save_model

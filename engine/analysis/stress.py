@@ -7,13 +7,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from engine.analysis.comparison import against_holding, figure
-from engine.analysis.result import Result
-from engine.analysis.text_table import labelled_lines
-from engine.analysis.verdict import Verdict
+from engine.analysis.performance import Performance
+from engine.analysis.verdict import Verdict, standing
 from engine.core.settings import DEFAULT_FEE
 from engine.core.strategy import Strategy
-from engine.simulation import simulate
+from engine.core.trader import Trader
+from engine.terminal import figure, printable, table
 
 HEADINGS = ("Scenario", "Return", "Sharpe", "Fills", "Against holding", "Change")
 _LEAST_STEP = 0.0005  # of slippage and of epsilon, since twice nothing is no test
@@ -34,7 +33,7 @@ class Outcome(msgspec.Struct, frozen=True):
     against_holding: str = "n/a"
 
 
-def stress_test(result: Result, new_strategy: Callable[[], Strategy]) -> list[Outcome]:
+def stress_test(result: Performance, new_strategy: Callable[[], Strategy]) -> list[Outcome]:
     """`result` as it is, then under each harsher rule, then under all. `new_strategy` makes a fresh instance."""
     scenarios = _scenarios(result)
     together = {key: value for changes in scenarios.values() for key, value in changes.items()}
@@ -44,7 +43,11 @@ def stress_test(result: Result, new_strategy: Callable[[], Strategy]) -> list[Ou
             outcomes.append(Outcome(scenario, "not run: a symbol has no volume"))
             continue
         settings = msgspec.structs.replace(result.settings, **changes)
-        rerun = simulate(new_strategy(), result.tape, settings, result.ledger.first_step, name=result.name)
+        trader = Trader(new_strategy(), result.tape, settings, result.ledger.first_step)
+        trader.start()
+        trader.advance()
+        trader.stop()
+        rerun = replace(result, settings=trader.settings, ledger=trader.ledger())
         outcomes.append(_outcome(scenario, "" if changes is together else _describe(changes), rerun))
     return outcomes
 
@@ -85,11 +88,11 @@ def stressed_verdict(verdict: Verdict, outcomes: Sequence[Outcome]) -> Verdict:
 
 
 def stress_text(name: str, outcomes: Sequence[Outcome]) -> str:
-    lines = labelled_lines([list(HEADINGS), *stress_rows(outcomes)])
-    return "\n".join([f"{name} under stress. {stress_finding(outcomes)}", *lines])
+    rows = table(HEADINGS, stress_rows(outcomes), left=(0, len(HEADINGS) - 1), rule=False)
+    return f"{printable(name)} under stress. {stress_finding(outcomes)}\n{rows}"
 
 
-def _scenarios(result: Result) -> dict[str, dict[str, Any]]:
+def _scenarios(result: Performance) -> dict[str, dict[str, Any]]:
     settings, tape = result.settings, result.tape
     fees: dict[str, Any] = {}
     for key in ("maker_fee", "taker_fee"):
@@ -117,7 +120,7 @@ def _raised(share: float, least: float) -> float:
     return max(share, min(share + max(share, least), _LARGEST_SHARE))
 
 
-def _range_step(result: Result) -> float:
+def _range_step(result: Performance) -> float:
     ranges = [np.median(np.log(series.high / series.low)) for series in result.tape.series if len(series)]
     return round(_RANGE_SHARE * float(np.median(ranges)), 4)
 
@@ -129,6 +132,6 @@ def _describe(changes: dict[str, Any]) -> str:
     )
 
 
-def _outcome(scenario: str, change: str, result: Result) -> Outcome:
+def _outcome(scenario: str, change: str, result: Performance) -> Outcome:
     figures = {key: result.summary[key] for key in ("total_return", "buy_and_hold_return", "sharpe", "fills")}
-    return Outcome(scenario, change, **figures, against_holding=against_holding(result))
+    return Outcome(scenario, change, **figures, against_holding=standing(result.summary))

@@ -1,20 +1,16 @@
 """Whether a result is more than luck, in plain words."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from engine.analysis.bootstrap import Interval, sharpe_interval, sum_interval
-from engine.analysis.comparison import against_holding
 from engine.analysis.metrics import Curve, ratio
+from engine.terminal import counted
 
-if TYPE_CHECKING:
-    from engine.analysis.result import Result
-
+Summary = Mapping[str, Any]
 Finding = Literal["edge", "unproven", "thin", "lost", "none"]
 MIN_TRADES = 10  # with fewer, a lead is a few decisions, however many bars it took
 IN_SAMPLE = "Not out of sample"  # a note that opens so says that these bars chose the parameters or the model
@@ -36,23 +32,30 @@ class Verdict:
         return f"{self.headline}. {self.detail}"
 
 
-def judge(result: Result) -> Verdict:
-    summary = result.summary
+def standing(summary: Summary) -> str:
+    """Its return against holding's, in percentage points."""
+    points = 100 * (summary["total_return"] - summary["buy_and_hold_return"])
+    if abs(points) < 0.005:
+        return "same"
+    return f"{'wins' if points > 0 else 'loses'} by {abs(points):,.2f} pts"
+
+
+def judge(summary: Summary, returns: Curve, equity: Curve, held: Curve, trades: int, notes: Sequence[str]) -> Verdict:
     if not summary["bars"]:
         return Verdict("none", "Nothing to judge", "No bars were traded.")
-    made = f"It made {result.total_return:+,.2%}, and holding made {summary['buy_and_hold_return']:+,.2%}."
-    if summary["wiped_out"] or result.equity_curve.min() <= 0:
+    made = f"It made {summary['total_return']:+,.2%}, and holding made {summary['buy_and_hold_return']:+,.2%}."
+    if summary["wiped_out"] or equity.min() <= 0:
         return Verdict("lost", "Wiped out", made)
-    if not len(result.lots):
+    if not trades:
         return Verdict("none", "Never traded", f"No order filled. {made}")
 
-    sharpe = sharpe_interval(result.returns, summary["periods_per_year"])
-    if against_holding(result) == "same":
-        return Verdict("lost" if result.total_return < 0 else "none", "The same as holding", made, sharpe)
-    matched = matched_curve(result)
-    over_holding = _lead(result, result.holding.equity_curve)
-    over_matched = None if matched is None else _lead(result, matched)
-    finding, headline, reason = _weigh(result, sharpe, over_holding, over_matched)
+    sharpe = sharpe_interval(returns, summary["periods_per_year"])
+    if standing(summary) == "same":
+        return Verdict("lost" if summary["total_return"] < 0 else "none", "The same as holding", made, sharpe)
+    matched = matched_curve(summary, held)
+    over_holding = _lead(summary, equity, held)
+    over_matched = None if matched is None else _lead(summary, equity, matched)
+    finding, headline, reason = _weigh(summary, trades, notes, sharpe, over_holding, over_matched)
     return Verdict(finding, headline, f"{made} {reason}".strip(), sharpe, over_holding, over_matched)
 
 
@@ -68,32 +71,37 @@ def overall_finding(verdicts: Sequence[Verdict]) -> tuple[Finding, str]:
     return "lost" if "lost" in findings else "none", "No strategy beat both holding and cash"
 
 
-def matched_share(result: Result) -> float | None:
+def matched_share(summary: Summary) -> float | None:
     """The average net exposure behind the summary's `exposure_matched_return`."""
-    return ratio(result.summary["exposure_matched_return"], result.summary["buy_and_hold_return"])
+    return ratio(summary["exposure_matched_return"], summary["buy_and_hold_return"])
 
 
-def matched_curve(result: Result) -> Curve | None:
+def matched_curve(summary: Summary, held: Curve) -> Curve | None:
     """The equity from putting that share of the money into holding, and leaving the rest in cash."""
-    share, start = matched_share(result), result.starting_equity
-    return None if share is None else start + share * (result.holding.equity_curve - start)
+    share, start = matched_share(summary), summary["starting_equity"]
+    return None if share is None else start + share * (held - start)
 
 
-def _lead(result: Result, yardstick: Curve) -> Interval | None:
+def _lead(summary: Summary, equity: Curve, yardstick: Curve) -> Interval | None:
     """Resamples the two log returns' difference on each bar, so that the moves they share cancel."""
     if yardstick.min() <= 0:
         return None
-    logs = sum_interval(np.diff(np.log(result.equity_curve / yardstick), prepend=0.0))
+    logs = sum_interval(np.diff(np.log(equity / yardstick), prepend=0.0))
     if logs is None or logs.high > _LARGEST_LOG:
         return None
-    return Interval(*(np.expm1(logs) * yardstick[-1] / result.starting_equity).tolist())
+    return Interval(*(np.expm1(logs) * yardstick[-1] / summary["starting_equity"]).tolist())
 
 
 def _weigh(
-    result: Result, sharpe: Interval | None, over_holding: Interval | None, over_matched: Interval | None
+    summary: Summary,
+    trades: int,
+    notes: Sequence[str],
+    sharpe: Interval | None,
+    over_holding: Interval | None,
+    over_matched: Interval | None,
 ) -> tuple[Finding, str, str]:
-    lost_money = result.total_return < 0
-    if result.total_return < result.summary["buy_and_hold_return"]:
+    lost_money = summary["total_return"] < 0
+    if summary["total_return"] < summary["buy_and_hold_return"]:
         headline = "Lost money, and lost to holding" if lost_money else "Lost to holding"
         if over_holding is None:
             return "lost", headline, "There is too little evidence to say whether that was luck."
@@ -101,17 +109,16 @@ def _weigh(
     if lost_money:
         return "lost", "Lost money, though less than holding", "Cash would have done better."
 
-    if any(note.startswith(IN_SAMPLE) for note in result.notes):
+    if any(note.startswith(IN_SAMPLE) for note in notes):
         return (
             "unproven",
             "Ahead of holding, on bars it was fitted to",
             "Such a lead is no evidence; test on later bars.",
         )
-    trades = len(np.unique(result.lots["entry_order"]))
     if sharpe is None or over_holding is None:
         return "thin", "Too little evidence to tell", "The lead rests on too few bars."
     if trades < MIN_TRADES:
-        return "thin", "Too little evidence to tell", f"The lead rests on {trades} trade{'s' * (trades != 1)}."
+        return "thin", "Too little evidence to tell", f"The lead rests on {counted(trades, 'trade')}."
     if over_holding.low <= 0:
         return "unproven", "Ahead of holding, but it could be luck", "The interval of the lead includes zero."
     if sharpe.low <= 0:

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import pandas as pd
 
-from engine.cli import command_parser
+from engine.cli import apply_overrides, command_parser
 from engine.data.checks import Findings
 from engine.data.load import load_files
 from engine.data.oddities import describe_gaps, describe_suspects
@@ -17,7 +17,6 @@ from engine.data.times import bar_length
 from engine.errors import UserError
 from engine.market.series import microseconds
 from engine.market.timeframes import format_timeframe
-from engine.overrides import apply_overrides
 
 
 def main(arguments: list[str]) -> int:

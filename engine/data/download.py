@@ -4,9 +4,8 @@ from typing import Any
 
 import msgspec
 
-from engine.cli import command_parser
+from engine.cli import apply_overrides, command_parser
 from engine.data.exchange_settings import ExchangeSettings
-from engine.overrides import apply_overrides
 from engine.plugins import load_adapter
 from engine.schema import convert
 

@@ -7,8 +7,6 @@ from pathlib import Path
 import msgspec
 import pandas as pd
 
-from engine.analysis.files import staged, write_csv, write_tables
-from engine.analysis.result import Result
 from engine.errors import UserError
 from engine.live import tapes
 from engine.live.carrying import first_cash
@@ -16,6 +14,9 @@ from engine.live.desk import Desk
 from engine.live.journal import Journal
 from engine.live.messages import REPLAY, SegmentMessage
 from engine.market.tape import Tape
+from engine.outputs import ResultFolder
+from engine.report.files import write_csv, write_tables
+from engine.result import Result
 from engine.simulation import result_of
 
 _FILES = ("summary.json", "report.html", "bars.csv", "warmup.csv", "broker.json")
@@ -48,9 +49,7 @@ def results_of(desk: Desk, journal: Journal, notes: list[str]) -> list[Result]:
 
 
 def write_files(results: list[Result], desk: Desk, folder: Path, report: bool) -> None:
-    for abandoned in folder.glob(".writing-*"):  # by a run that was killed while it wrote
-        shutil.rmtree(abandoned, ignore_errors=True)
-    with staged(folder) as scratch:
+    with ResultFolder(folder, "paper run").writing() as scratch:
         write_tables(results, scratch)
         write_csv(_bars_table(tapes.cut(desk.tape, 0, desk.first_step)), scratch / "warmup.csv")
         write_csv(_bars_table(tapes.cut(desk.tape, desk.first_step, desk.until)), scratch / "bars.csv")
@@ -60,8 +59,6 @@ def write_files(results: list[Result], desk: Desk, folder: Path, report: bool) -
             from engine.report.page import write_report
 
             write_report(results, scratch / "report.html", title=f"Paper trading on {desk.segment.message.market}")
-        else:
-            (folder / "report.html").unlink(missing_ok=True)  # an earlier one would contradict the files beside it
 
 
 def shelve_files(folder: Path, closed: SegmentMessage) -> None:

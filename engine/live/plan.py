@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from engine.cli import apply_overrides, set_path
 from engine.config import Config, config_from, read_config
 from engine.live.messages import REPLAY, Market
-from engine.overrides import apply_overrides, set_path
 from engine.plugins import SHIPPED, plugin_name, split_reference
 
 DEFAULT_CONFIG = SHIPPED / "configs" / "binance.toml"

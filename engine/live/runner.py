@@ -8,7 +8,6 @@ from pathlib import Path
 import structlog
 from filelock import FileLock, Timeout
 
-from engine.analysis.result import Result
 from engine.errors import UserError
 from engine.live import addresses
 from engine.live.journal import Journal
@@ -19,6 +18,7 @@ from engine.live.segments import open_desk
 from engine.live.session import Session
 from engine.live.sources import open_source
 from engine.plugins import load_adapter
+from engine.result import Result
 
 log = structlog.get_logger()
 

@@ -11,6 +11,7 @@ import msgspec
 import structlog
 from msgspec.structs import asdict, replace
 
+from engine.config import make_strategies
 from engine.core.bus import timestamps
 from engine.core.settings import BrokerSettings, broker_settings, settle
 from engine.core.strategy import Strategy
@@ -27,7 +28,6 @@ from engine.live.refit import refuse_unfitting_models
 from engine.live.sources import Source
 from engine.market.tape import Tape
 from engine.market.timeframes import MILLISECOND, parse_timeframe
-from engine.project import make_strategies
 
 log = structlog.get_logger()
 

@@ -4,13 +4,12 @@ import threading
 from contextlib import chdir, closing
 from pathlib import Path
 
-from engine.config import Config
+from engine.config import Config, make_strategies
 from engine.errors import UserError
 from engine.live.desk import Desk
 from engine.live.journal import Checkpoint, Journal, Segment
 from engine.live.plan import DEFAULT_CONFIG
 from engine.live.recovery import Difference, Rerun
-from engine.project import make_strategies
 
 
 def verify(folder: Path) -> bool:

@@ -1,1 +1,1 @@
-"""The HTML report and the notebook views. Nothing is imported here, so that a run without a report starts fast."""
+"""Results as text, files and pages. Nothing is imported here, so that a run without a report starts fast."""

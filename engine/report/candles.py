@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.analysis.metrics import Curve, drawdowns
-from engine.analysis.result import Result
+from engine.analysis.performance import Performance
 from engine.market.resample import merge_bars, period_start
 from engine.market.series import BarSeries, as_datetime
 from engine.market.timeframes import MILLISECOND, MONTH, format_timeframe, parse_timeframe
@@ -36,7 +36,7 @@ class _Marks:
 
 
 class CandleCharts:
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: Performance) -> None:
         self.result = result
         self.tape, self.ledger = result.tape, result.ledger
         limits = self.ledger.order_column("limit_price", np.float64)

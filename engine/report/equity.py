@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from engine.analysis import metrics
 from engine.analysis.holding import hold
-from engine.analysis.result import Result
+from engine.analysis.performance import Performance
 from engine.analysis.verdict import matched_curve, matched_share
 from engine.market.tape import Tape
 from engine.report.figures import GREY, GRID, INK, Figure, Panel, Trace, colour_of, line, stack
@@ -35,16 +35,16 @@ def split_periods(boundaries: tuple[int, int], bars: int) -> list[Period]:
     return [period for period in periods if 0 < period.stop - period.start < bars]
 
 
-def longest(results: Sequence[Result]) -> Result:
+def longest(results: Sequence[Performance]) -> Performance:
     """A strategy may have halted before the others."""
     return max(results, key=lambda result: result.summary["bars"])
 
 
-def traded_times(result: Result) -> NDArray[np.int64]:
+def traded_times(result: Performance) -> NDArray[np.int64]:
     return result.tape.times[result.ledger.first_step : result.ledger.last_step + 1]
 
 
-def overview(results: Sequence[Result], periods: Sequence[Period]) -> Figure:
+def overview(results: Sequence[Performance], periods: Sequence[Period]) -> Figure:
     """Every strategy beside holding, under a strip of all the bars if some periods were not traded."""
     main = longest(results)
     panels = account_panels(main, colour_of(0)) if len(results) == 1 else _comparison_panels(results, main)
@@ -55,7 +55,7 @@ def overview(results: Sequence[Result], periods: Sequence[Period]) -> Figure:
     return stack(panels)
 
 
-def _comparison_panels(results: Sequence[Result], main: Result) -> list[Panel]:
+def _comparison_panels(results: Sequence[Performance], main: Performance) -> list[Panel]:
     drawn = [(result, result.name, {"color": colour_of(place)}) for place, result in enumerate(results)]
     drawn.append((main.holding, "holding", _HOLDING))
     equities = [_equity_line(*one) for one in drawn]
@@ -68,13 +68,13 @@ def _comparison_panels(results: Sequence[Result], main: Result) -> list[Panel]:
     return [panel, _drawdown_panel([_drawdown_line(*one) for one in drawn])]
 
 
-def account_panels(result: Result, colour: str) -> list[Panel]:
+def account_panels(result: Performance, colour: str) -> list[Panel]:
     """One strategy beside holding, in full and at its own exposure; its drawdown; and its position."""
     own, held = (result, result.name, {"color": colour}), (result.holding, "holding", _HOLDING)
     equities = [_equity_line(*own), _equity_line(*held)]
-    matched = matched_curve(result)
+    matched = matched_curve(result.summary, result.holding.equity_curve)
     if matched is not None:
-        name = f"holding at {matched_share(result):.0%} exposure"
+        name = f"holding at {matched_share(result.summary):.0%} exposure"
         equities.append(line(name, traded_times(result), matched, {"color": GREY, "width": 1.2}))
     return [
         _equity_panel(equities),
@@ -83,7 +83,7 @@ def account_panels(result: Result, colour: str) -> list[Panel]:
     ]
 
 
-def _equity_line(result: Result, name: str, style: dict[str, Any]) -> Trace:
+def _equity_line(result: Performance, name: str, style: dict[str, Any]) -> Trace:
     return line(name, traded_times(result), result.equity_curve, style, legendgroup=style["color"] + name)
 
 
@@ -97,7 +97,7 @@ def _equity_panel(traces: list[Trace], title: str = "Equity") -> Panel:
     return Panel(title, 220, traces, {"hoverformat": ",.2f"})
 
 
-def _drawdown_line(result: Result, name: str, style: dict[str, Any]) -> Trace:
+def _drawdown_line(result: Performance, name: str, style: dict[str, Any]) -> Trace:
     times = traded_times(result)
     falls = metrics.drawdowns(metrics.with_opening(result.equity_curve, result.starting_equity))
     falls = falls[len(falls) - len(times) :]
@@ -108,7 +108,7 @@ def _drawdown_panel(traces: list[Trace]) -> Panel:
     return Panel("Drawdown", 90, traces, {"tickformat": "~%", "hoverformat": ".2%", "nticks": 4, "rangemode": "tozero"})
 
 
-def _position_panel(result: Result, colour: str) -> Panel:
+def _position_panel(result: Performance, colour: str) -> Panel:
     times, equity, exposure = traded_times(result), result.equity_curve, result.exposure
 
     def share_of(value: metrics.Curve) -> metrics.Curve:
@@ -128,9 +128,9 @@ def _position_panel(result: Result, colour: str) -> Panel:
     return Panel("Position, as a share of equity", 80, traces, axis)
 
 
-def _history_panel(result: Result, periods: Sequence[Period]) -> Panel:
+def _history_panel(result: Performance, periods: Sequence[Period]) -> Panel:
     tape, last = result.tape, result.ledger.last_step
-    held = Result("holding", tape, result.settings, hold(tape, result.settings, 0, last))
+    held = Performance("holding", tape, result.settings, hold(tape, result.settings, 0, last))
     growth = held.equity_curve / held.starting_equity - 1
     trace = line("holding", traded_times(held), growth, {"color": GREY, "width": 1.1}, showlegend=False)
     axis = {"tickformat": "+,.0%", "hoverformat": "+,.1%", "nticks": 3}

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.analysis.comparison import figure
-from engine.analysis.result import Result
+from engine.analysis.performance import Performance
 from engine.analysis.tables import trades_table
 from engine.market.resample import period_start
 from engine.market.timeframes import DAY, MINUTE, MONTH
 from engine.report.equity import traded_times
 from engine.report.shell import Table
+from engine.terminal import figure
 
 _LATEST_TRADES, _EXTREME_TRADES = 300, 100
 _SHORTEST_COMPOUNDED = 90 * DAY  # an hour's small gain makes millions of percent a year
@@ -41,7 +41,7 @@ class Year(NamedTuple):
     total: float | None
 
 
-def key_figures(result: Result) -> list[tuple[str, str]]:
+def key_figures(result: Performance) -> list[tuple[str, str]]:
     times = traded_times(result)
     is_short = not len(times) or times[-1] - times[0] < _SHORTEST_COMPOUNDED
     summary = result.summary | ({"cagr": None} if is_short else {})
@@ -54,7 +54,7 @@ def readable(value: float | None, spec: str) -> str:
     return figure(value, spec) if abs(scaled) < 1e12 else f"{scaled:+.2e}{'%' * spec.endswith('%')}"
 
 
-def monthly_returns(result: Result) -> list[Year]:
+def monthly_returns(result: Performance) -> list[Year]:
     """By calendar month in UTC. A month has no return if it has no bars, or began with nothing left."""
     months = _period_returns(result, MONTH)
     return [
@@ -63,7 +63,7 @@ def monthly_returns(result: Result) -> list[Year]:
     ]
 
 
-def _period_returns(result: Result, length: int) -> dict[int, float | None]:
+def _period_returns(result: Performance, length: int) -> dict[int, float | None]:
     """Keyed by each period's first month, counted from 1970."""
     times = traded_times(result)
     returns: dict[int, float | None] = {}
@@ -77,7 +77,7 @@ def _period_returns(result: Result, length: int) -> dict[int, float | None]:
     return returns
 
 
-def symbol_table(result: Result) -> Table:
+def symbol_table(result: Performance) -> Table:
     """Each symbol that was held, the most profitable first."""
     lots, count = result.lots, len(result.tape.symbols)
     closed, slots = lots["exit_order"] > 0, lots["slot"]
@@ -98,7 +98,7 @@ def symbol_table(result: Result) -> Table:
     return Table(("Symbol", "Trades", "Realized", "Unrealized", "Fees", "Units at the end"), rows)
 
 
-def trade_list(result: Result) -> tuple[Table, str]:
+def trade_list(result: Performance) -> tuple[Table, str]:
     """The table, and a sentence on what it leaves out."""
     lots = result.lots
     rows = np.flatnonzero(lots["exit_order"] > 0)

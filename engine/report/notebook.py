@@ -2,22 +2,22 @@
 
 from typing import Any
 
-from engine.analysis.comparison import HEADINGS, comparison_notes, comparison_rows, describe_run
-from engine.analysis.result import Result
+from engine.analysis.performance import Performance
 from engine.errors import UserError, did_you_mean
 from engine.report.candles import CandleCharts
 from engine.report.equity import account_panels
 from engine.report.figures import colour_of, stack
 from engine.report.shell import Table, render
+from engine.report.text import HEADINGS, comparison_notes, comparison_rows, describe_run
 
 
-def result_html(result: Result) -> str:
+def result_html(result: Performance) -> str:
     table = Table(HEADINGS, comparison_rows([result]))
     notes = comparison_notes([result])
     return render("notebook.html", lead=describe_run(result), comparison=table, verdict=result.verdict, notes=notes)
 
 
-def result_figure(result: Result, symbol: str | None) -> Any:
+def result_figure(result: Performance, symbol: str | None) -> Any:
     from plotly.graph_objects import Figure
 
     candles = CandleCharts(result)

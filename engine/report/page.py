@@ -7,8 +7,7 @@ from typing import Any
 
 from engine.analysis import bootstrap
 from engine.analysis.bootstrap import Interval
-from engine.analysis.comparison import HEADINGS, comparison_notes, comparison_rows, describe_run
-from engine.analysis.result import Result
+from engine.analysis.performance import Performance
 from engine.analysis.stress import HEADINGS as STRESS_HEADINGS
 from engine.analysis.stress import Outcome, stress_finding, stress_rows, stressed_verdict
 from engine.analysis.verdict import overall_finding
@@ -19,6 +18,7 @@ from engine.report.equity import Period, account_panels, longest, overview, spli
 from engine.report.figures import colour_of, stack
 from engine.report.provenance import provenance
 from engine.report.shell import Section, Table, write_template
+from engine.report.text import HEADINGS, comparison_notes, comparison_rows, describe_run
 
 __all__ = ["Period", "Section", "Table", "split_periods", "write_report"]
 
@@ -26,7 +26,7 @@ _CANDLE_CHARTS = 24  # shared among the strategies, to bound the page's size
 
 
 def write_report(
-    results: Sequence[Result],
+    results: Sequence[Performance],
     path: Path,
     *,
     title: str = "Backtest",
@@ -61,7 +61,7 @@ def write_report(
     )
 
 
-def _strategy(result: Result, colour: str, among: int, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+def _strategy(result: Performance, colour: str, among: int, outcomes: Sequence[Outcome]) -> dict[str, Any]:
     verdict = stressed_verdict(result.verdict, outcomes)
     symbols = min(MAX_SYMBOLS, math.ceil(_CANDLE_CHARTS / among))
     trades, trades_note = listings.trade_list(result)

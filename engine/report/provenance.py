@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from engine import __version__
-from engine.analysis.result import Result
+from engine.analysis.performance import Performance
 from engine.market.series import FIELDS
 from engine.market.tape import Tape
 from engine.report.equity import Period
@@ -32,7 +32,7 @@ def data_hash(tape: Tape) -> str:
     return digest.hexdigest()
 
 
-def provenance(results: Sequence[Result], main: Result, periods: Sequence[Period]) -> dict[str, Facts]:
+def provenance(results: Sequence[Performance], main: Performance, periods: Sequence[Period]) -> dict[str, Facts]:
     tape = main.tape
     data = [("SHA-256", data_hash(tape)), ("symbols", _text(", ".join(tape.symbols)))]
     for label, start, stop in [Period("all bars", 0, len(tape)), *periods]:

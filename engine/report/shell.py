@@ -10,8 +10,7 @@ from typing import Any
 import jinja2
 
 from engine import __version__
-from engine.analysis.files import staged
-from engine.errors import UserError
+from engine.outputs import is_page, writing_file
 from engine.report.embedding import Figures
 
 
@@ -44,12 +43,10 @@ def write_page(path: Path, title: str, sections: Sequence[Section], lead: str = 
 
 def write_template(name: str, path: Path, **values: Any) -> None:
     """For a template that extends `shell.html`. The file appears whole or not at all."""
-    if path.is_dir():
-        raise UserError(f"{path} is a folder; give a file's name, such as {path / 'report.html'}")
     plotly = (resources.files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
     page = render(name, **values, figures=Figures(), plotly=plotly, version=__version__)
-    with staged(path.parent) as scratch:
-        (scratch / path.name).write_text(page, encoding="utf-8", errors="replace")
+    with writing_file(path, is_page, "Candlebus") as scratch:
+        scratch.write_text(page, encoding="utf-8", errors="replace")
 
 
 def render(name: str, **values: Any) -> str:

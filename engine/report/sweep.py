@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from itertools import combinations, islice
 from pathlib import Path
 
-from engine.analysis.comparison import HEADINGS, comparison_notes, comparison_rows, describe_run
-from engine.analysis.result import Result
+from engine.analysis.performance import Performance
 from engine.report.heatmap import Scores, heat_map
 from engine.report.page import Period, split_periods, write_report
 from engine.report.shell import Section, Table, write_page
+from engine.report.text import HEADINGS, comparison_notes, comparison_rows, describe_run
 
 _MOST_MAPS = 6
 
@@ -24,8 +24,8 @@ class SweepPage:
     failures: list[str]
     leaders: list[list[str]]  # headings, then a row for each of the best trials
     scores: Scores
-    winner: Result  # on the bars that chose it
-    test: Result | None  # the winner on the test bars
+    winner: Performance  # on the bars that chose it
+    test: Performance | None  # the winner on the test bars
     boundaries: tuple[int, int]  # the steps at which the validation and the test parts begin
 
 
@@ -58,7 +58,7 @@ def write_sweep_pages(sweep: SweepPage, folder: Path) -> None:
 
 
 def write_walk_forward_page(
-    account: Result, path: Path, text: list[str], rows: list[list[str]], fit_end: int, folds: Sequence[range]
+    account: Performance, path: Path, text: list[str], rows: list[list[str]], fit_end: int, folds: Sequence[range]
 ) -> None:
     """`rows` holds headings and a row for each fold. The first fit part ends at the step `fit_end`."""
     periods = [Period(f"fold {number}", fold.start, fold.stop) for number, fold in enumerate(folds, 1)]

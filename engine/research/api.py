@@ -12,9 +12,8 @@ from engine.core.settings import BrokerSettings, broker_settings, settle
 from engine.core.strategy import Strategy
 from engine.data.frames import as_frames
 from engine.errors import UserError, did_you_mean
-from engine.loader import strategy_class
 from engine.market.tape import Tape
-from engine.plugins import plugin_name
+from engine.plugins import plugin_name, strategy_class
 from engine.research.dispatch import Venue
 from engine.research.forward import WalkForwardResult, fold_windows, walk
 from engine.research.plan import Constraint, Plan

@@ -4,10 +4,9 @@ from pathlib import Path
 
 import msgspec
 
-from engine.config import Config, StrategyEntry
+from engine.config import Config, StrategyEntry, load_project
 from engine.errors import UserError, did_you_mean
-from engine.loader import strategy_class
-from engine.project import load_project
+from engine.plugins import strategy_class
 from engine.research.forward import fold_windows
 from engine.research.plan import Plan
 from engine.research.settings import SweepSettings

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from engine.analysis.files import staged, write_csv, write_tables
+from engine.outputs import ResultFolder
+from engine.report.files import write_csv, write_tables
 from engine.research import text
 from engine.research.tables import plain
 
@@ -16,7 +15,6 @@ if TYPE_CHECKING:
     from engine.research.forward import WalkForwardResult
     from engine.research.tuning import SweepResult
 
-_PAGES = ("sweep.html", "report.html")
 _TRIALS_LISTED = 100
 
 
@@ -40,7 +38,7 @@ def write_sweep(result: SweepResult, folder: Path, report: bool) -> None:
         "significant": verdict.significant,
         "verdict": str(verdict),
     }
-    with _replacing(folder) as scratch:
+    with ResultFolder(folder, "sweep").writing() as scratch:
         (scratch / "sweep.json").write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n", encoding="utf-8")
         write_csv(result.trials.reset_index(), scratch / "trials.csv")
         write_tables([result.test or result.winner], scratch)
@@ -51,7 +49,7 @@ def write_sweep(result: SweepResult, folder: Path, report: bool) -> None:
 
 
 def write_walk_forward(result: WalkForwardResult, folder: Path, report: bool) -> None:
-    with _replacing(folder) as scratch:
+    with ResultFolder(folder, "sweep").writing() as scratch:
         write_csv(result.folds.reset_index(), scratch / "folds.csv")
         write_csv(result.trials.reset_index(), scratch / "trials.csv")
         write_tables([result.test], scratch)
@@ -82,14 +80,6 @@ def _write_sweep_pages(result: SweepResult, folder: Path) -> None:
         boundaries=(study.window.scored or study.window.end, study.window.end),
     )
     write_sweep_pages(page, folder)
-
-
-@contextmanager
-def _replacing(folder: Path) -> Iterator[Path]:
-    with staged(folder) as scratch:
-        yield scratch
-        for page in _PAGES:  # an earlier run's would contradict the files beside it
-            (folder / page).unlink(missing_ok=True)
 
 
 def _plain_values(params: dict[str, Any]) -> Any:

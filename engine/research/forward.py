@@ -8,7 +8,6 @@ from typing import Any
 
 import pandas as pd
 
-from engine.analysis.result import Result
 from engine.errors import UserError
 from engine.research.joining import Shift, trade_in_shifts
 from engine.research.plan import Plan
@@ -16,6 +15,7 @@ from engine.research.settings import WalkForwardSettings
 from engine.research.study import Running, Study, run_studies
 from engine.research.subjects import Window
 from engine.research.tables import folds_table, trials_table
+from engine.result import Result
 
 _SCORED_SHARE = 0.2  # of a fold's fit part, on which a trainer's trials are compared
 _MOST_FOLDS = 10_000

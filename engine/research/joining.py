@@ -7,7 +7,6 @@ from typing import NamedTuple, cast
 import msgspec
 import numpy as np
 
-from engine.analysis.result import Result
 from engine.core.broker import Broker
 from engine.core.ledger import Ledger
 from engine.core.opening import snapshot
@@ -19,6 +18,7 @@ from engine.kernel.state import NEVER, OPEN, TARGET_UNITS
 from engine.market.series import Bar
 from engine.market.tape import Tape
 from engine.research.subjects import release
+from engine.result import Result
 
 
 class Shift(NamedTuple):

@@ -12,7 +12,6 @@ import numpy as np
 
 import engine
 from engine.analysis.holding import hold
-from engine.analysis.result import Result
 from engine.core.settings import BrokerSettings
 from engine.errors import UserError, did_you_mean
 from engine.market.tape import Tape
@@ -22,6 +21,7 @@ from engine.research.settings import SweepSettings
 from engine.research.space import Axis, Point, make_axis, values_at
 from engine.research.subjects import Subject, Window
 from engine.research.trial import FIGURES, Job, Objective
+from engine.result import Result
 
 Constraint = str | Callable[[Mapping[str, Any]], bool]
 

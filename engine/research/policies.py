@@ -10,9 +10,8 @@ import msgspec
 from engine.core.settings import BrokerSettings
 from engine.core.strategy import Strategy
 from engine.errors import UserError
-from engine.loader import load_strategy
 from engine.market.tape import Tape
-from engine.plugins import load_attribute
+from engine.plugins import load_attribute, load_strategy
 from engine.research.subjects import Window
 from engine.rl.code import is_own
 from engine.rl.settings import DqnSettings, PpoSettings

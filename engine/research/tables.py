@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from engine.analysis import metrics
-from engine.analysis.result import Result
 from engine.research.study import Study
 from engine.research.trial import FIGURES
+from engine.result import Result
 
 if TYPE_CHECKING:
     from engine.research.forward import Fold

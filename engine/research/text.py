@@ -7,14 +7,14 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from engine.analysis.comparison import comparison_text, figure
 from engine.analysis.metrics import defined
-from engine.analysis.text_table import LINE_WIDTH, Rows, figure_lines, ruled
 from engine.market.timeframes import DAY
 from engine.report.heatmap import Scores, SweptParameter
+from engine.report.text import comparison_text
 from engine.research.space import Axis
 from engine.research.study import Study
 from engine.research.tables import plain
+from engine.terminal import LINE_WIDTH, figure, table
 
 if TYPE_CHECKING:
     from engine.research.forward import WalkForwardResult
@@ -47,10 +47,10 @@ def sweep_text(result: SweepResult) -> str:
 def walk_forward_text(result: WalkForwardResult) -> str:
     headings, *rows = fold_rows(result)
     earlier = [f"(the last {_FOLDS_SHOWN} of {len(rows):,} folds)"] if len(rows) > _FOLDS_SHOWN else []
-    table = "\n".join([_aligned([headings, *rows[-_FOLDS_SHOWN:]]), *earlier])
+    folds = "\n".join([_aligned([headings, *rows[-_FOLDS_SHOWN:]]), *earlier])
     parts = [
         _wrapped(describe_folds(result)),
-        table,
+        folds,
         comparison_text([result.test]),
         _wrapped([str(result.test.verdict)]),
     ]
@@ -105,7 +105,7 @@ def failures(studies: Sequence[Study], most: int = 3) -> list[str]:
     return lines
 
 
-def leader_rows(study: Study, most: int) -> Rows:
+def leader_rows(study: Study, most: int) -> list[list[str]]:
     plan = study.plan
     formats = _FORMATS if plan.objective in _FORMATS else {"score": (plan.objective_name, ",.4g"), **_FORMATS}
     rows = [[*(axis.name for axis in plan.axes), *(heading for heading, _ in formats.values())]]
@@ -115,7 +115,7 @@ def leader_rows(study: Study, most: int) -> Rows:
     return rows
 
 
-def fold_rows(result: WalkForwardResult) -> Rows:
+def fold_rows(result: WalkForwardResult) -> list[list[str]]:
     plan = result.parts[0].study.plan
     label, spec = _FORMATS.get(plan.objective_name, (plan.objective_name, ",.4g"))
     specs = {"fit_score": spec, "test_sharpe": ".2f", "test_return": "+,.2%", "buy_and_hold_return": "+,.2%"}
@@ -174,5 +174,5 @@ def _wrapped(lines: Sequence[str]) -> str:
     return "\n".join(textwrap.fill(_printable(line), LINE_WIDTH, subsequent_indent="  ") for line in lines)
 
 
-def _aligned(rows: Rows) -> str:
-    return "\n".join(figure_lines(ruled(rows)))
+def _aligned(rows: list[list[str]]) -> str:
+    return table(rows[0], rows[1:])

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from engine.analysis import metrics
 from engine.analysis.overfitting import block_sums
-from engine.analysis.result import Result
 from engine.core.lookahead import Effort
 from engine.core.settings import BrokerSettings
 from engine.errors import UserError
@@ -23,6 +22,7 @@ from engine.market.tape import Tape
 from engine.research.drawdown import max_drawdown
 from engine.research.space import Axis, Point, values_at
 from engine.research.subjects import Subject, Window, release
+from engine.result import Result
 from engine.simulation import simulate
 
 Objective = str | Callable[[Result], float | None]

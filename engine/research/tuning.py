@@ -7,7 +7,6 @@ from typing import Any
 
 import pandas as pd
 
-from engine.analysis.result import Result
 from engine.analysis.verdict import IN_SAMPLE
 from engine.errors import UserError
 from engine.research.plan import Plan
@@ -16,6 +15,7 @@ from engine.research.subjects import Window
 from engine.research.tables import trials_table
 from engine.research.trial import Task
 from engine.research.verdict import Verdict, judge
+from engine.result import Result
 from engine.simulation import simulate
 
 

@@ -13,10 +13,10 @@ from engine.analysis.overfitting import (
     moments,
     overfitting_probability,
 )
-from engine.analysis.result import Result
 from engine.analysis.verdict import IN_SAMPLE
 from engine.research.settings import SweepSettings
 from engine.research.trial import Outcome
+from engine.result import Result
 
 FEWEST_RETURNS = 30  # for the normal approximation to mean anything
 

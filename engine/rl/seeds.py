@@ -12,9 +12,9 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from engine.analysis.comparison import comparison_text
-from engine.analysis.result import Result
 from engine.machine import core_count
+from engine.report.text import comparison_text
+from engine.result import Result
 from engine.rl.checkpoint import Point
 from engine.rl.training import Task, Trained, train_seed
 

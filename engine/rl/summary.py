@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from engine.analysis.result import Result
+from engine.result import Result
 from engine.rl.training import Task, Trained
 
 

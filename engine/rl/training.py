@@ -13,12 +13,12 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from engine import __version__
-from engine.analysis.result import Result
+from engine.config import Project
 from engine.core.settings import BrokerSettings, settle
 from engine.errors import UserError
 from engine.market.tape import Tape
 from engine.market.timeframes import format_timeframe
-from engine.project import Project
+from engine.result import Result
 from engine.rl import code, rewards
 from engine.rl.bars import training_bars
 from engine.rl.checkpoint import Point, load_checkpoint, save_checkpoint

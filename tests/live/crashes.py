@@ -5,7 +5,7 @@ import signal
 import time
 
 from engine import run
-from engine.loader import make_strategy
+from engine.plugins import make_strategy
 from tests.exchange.server import LoopbackExchange
 from tests.live.helpers import Project, fills_in, journaled, rows, start, traded_times, wait_for
 

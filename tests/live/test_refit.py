@@ -8,11 +8,10 @@ from pathlib import Path
 import pytest
 
 from engine import paper
-from engine.config import load_config
+from engine.config import load_config, open_project
 from engine.errors import UserError
 from engine.market.timeframes import parse_timeframe
 from engine.plugins import SHIPPED
-from engine.project import open_project
 
 SP500 = SHIPPED / "configs/data/sp500.csv"
 

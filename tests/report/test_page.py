@@ -60,7 +60,7 @@ def test_no_report_loads_no_report_code_and_leaves_no_stale_page(config, tmp_pat
     command = [sys.executable, "-c", code, config, "--out", tmp_path / "out", "--no-report"]
     loaded = set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
     assert "engine.simulation" in loaded
-    assert not loaded & {"plotly", "jinja2", "engine.report", "engine.analysis.bootstrap"}
+    assert not loaded & {"plotly", "jinja2", "engine.report.page"}
     assert not (tmp_path / "out/report.html").exists()
 
 

@@ -63,7 +63,9 @@ def test_a_real_edge_is_found_and_agrees_with_the_summary():
     assert verdict.sharpe.estimate == summary["sharpe"]
     assert verdict.over_holding.estimate == pytest.approx(summary["total_return"] - summary["buy_and_hold_return"])
     assert verdict.over_matched.estimate == pytest.approx(summary["total_return"] - summary["exposure_matched_return"])
-    assert matched_curve(result)[-1] / 100_000 - 1 == pytest.approx(summary["exposure_matched_return"])
+    assert matched_curve(summary, result.holding.equity_curve)[-1] / 100_000 - 1 == pytest.approx(
+        summary["exposure_matched_return"]
+    )
 
 
 def test_a_model_on_its_own_training_bars_has_no_edge():

@@ -13,9 +13,9 @@ from engine import UserError, load_strategy, run
 from engine.config import load_config
 from engine.core.settings import BrokerSettings
 from engine.core.trader import Trader
-from engine.loader import make_strategy
 from engine.market.series import columns_of
 from engine.market.tape import Tape
+from engine.plugins import make_strategy
 from engine.rl.markets import wick
 from engine.rl.model_file import Model, load_model, save_model
 from engine.rl.trading import STRATEGIES

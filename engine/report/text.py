@@ -1,16 +1,11 @@
 """The table that sets strategies beside each other and beside holding."""
 
-from __future__ import annotations
-
-import textwrap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from engine.analysis.text_table import LINE_WIDTH, labelled_lines, ruled
+from engine.analysis.performance import Performance
+from engine.analysis.verdict import standing
 from engine.market.timeframes import DAY, MINUTE, format_timeframe
-
-if TYPE_CHECKING:
-    from engine.analysis.result import Result
+from engine.terminal import counted, figure, name_some, printable, table, wrapped
 
 HEADINGS = ("Strategy", "Return", "Sharpe", "Drawdown", "Fills", "Fees", "In market", "Against holding")
 _FORMATS = {
@@ -23,29 +18,18 @@ _FORMATS = {
 }
 
 
-def comparison_rows(results: Sequence[Result]) -> list[list[str]]:
+def comparison_rows(results: Sequence[Performance]) -> list[list[str]]:
     """A row of text for each result, under HEADINGS."""
     return [
-        [result.name, *(figure(result.summary[key], spec) for key, spec in _FORMATS.items()), against_holding(result)]
+        [result.name, *(figure(result.summary[key], spec) for key, spec in _FORMATS.items()), standing(result.summary)]
         for result in results
     ]
 
 
-def figure(value: float | None, spec: str) -> str:
-    return "n/a" if value is None else format(value, spec)
-
-
-def against_holding(result: Result) -> str:
-    points = 100 * (result.summary["total_return"] - result.summary["buy_and_hold_return"])
-    if abs(points) < 0.005:
-        return "same"
-    return f"{'wins' if points > 0 else 'loses'} by {abs(points):,.2f} pts"
-
-
-def describe_run(result: Result) -> str:
+def describe_run(result: Performance) -> str:
     """The symbols, the dates and what holding made."""
     tape, summary = result.tape, result.summary
-    symbols = ", ".join(tape.symbols) if len(tape.symbols) <= 4 else f"{len(tape.symbols)} symbols"
+    symbols = name_some(tape.symbols)
     if not summary["bars"]:
         return f"{symbols}: no bars traded."
     clock = " %H:%M:%S UTC" if tape.bar_length % MINUTE else " %H:%M UTC"
@@ -55,12 +39,12 @@ def describe_run(result: Result) -> str:
     rules = summary["gap_fill"]
     rule = rules if isinstance(rules, str) else "by symbol"
     return (
-        f"{symbols}, {first} to {last}: {summary['bars']:,} {'bar' if summary['bars'] == 1 else 'bars'}{length}. "
+        f"{symbols}, {first} to {last}: {counted(summary['bars'], 'bar')}{length}. "
         f"Holding made {summary['buy_and_hold_return']:+,.2%}. Gap fills: {rule}."
     )
 
 
-def comparison_notes(results: Sequence[Result]) -> list[str]:
+def comparison_notes(results: Sequence[Performance]) -> list[str]:
     """Each note once, naming the strategies unless it holds for all."""
     owners: dict[str, list[str]] = {}
     for result in results:
@@ -69,7 +53,10 @@ def comparison_notes(results: Sequence[Result]) -> list[str]:
     return [note if len(names) == len(results) else f"{', '.join(names)}: {note}" for note, names in owners.items()]
 
 
-def comparison_text(results: Sequence[Result]) -> str:
-    table = labelled_lines(ruled([list(HEADINGS), *comparison_rows(results)]))
-    notes = [textwrap.fill(f"* {note}", LINE_WIDTH, subsequent_indent="  ") for note in comparison_notes(results)]
-    return "\n".join([describe_run(results[0]), "", *table, *([""] if notes else []), *notes])
+def comparison_text(results: Sequence[Performance]) -> str:
+    parts = [
+        printable(describe_run(results[0])),
+        table(HEADINGS, comparison_rows(results), left=(0, len(HEADINGS) - 1)),
+        wrapped(f"* {note}" for note in comparison_notes(results)),
+    ]
+    return "\n\n".join(filter(None, parts))

@@ -1,24 +1,126 @@
-"""The figures of one run. `docs/results.md` defines them."""
+"""The numbers of one run. Each table and figure is made when it is first asked for."""
 
-from __future__ import annotations
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
 
-from typing import TYPE_CHECKING, Any
-
+import msgspec
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
-from engine.analysis import metrics
-from engine.analysis.curves import fills_by_slot
+from engine.analysis import curves, metrics, tables
+from engine.analysis.holding import hold
 from engine.analysis.metrics import defined, ratio
+from engine.analysis.trades import match_lots
+from engine.analysis.verdict import Verdict, judge
 from engine.core.ledger import Ledger
+from engine.core.settings import BrokerSettings
+from engine.kernel.marks import worth
 from engine.kernel.state import MARGIN_CALL, NEVER, REJECTED
+from engine.market.calendars import periods_per_year
 from engine.market.tape import Tape
-from engine.market.timeframes import DAY
-
-if TYPE_CHECKING:
-    from engine.analysis.result import Result
+from engine.market.timeframes import DAY, YEAR
 
 
-def summarise(result: Result) -> dict[str, Any]:
+@dataclass(eq=False, repr=False)
+class Performance:
+    name: str
+    tape: Tape
+    settings: BrokerSettings
+    ledger: Ledger
+    params: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        return _summarise(self)
+
+    @cached_property
+    def fills(self) -> pd.DataFrame:
+        return tables.fills_table(self.tape, self.ledger)
+
+    @cached_property
+    def orders(self) -> pd.DataFrame:
+        return tables.orders_table(self.tape, self.ledger)
+
+    @cached_property
+    def trades(self) -> pd.DataFrame:
+        """Round trips, first in first out. `pnl` is net of both fees."""
+        return tables.trades_table(self.tape, self.ledger, self.lots)
+
+    @cached_property
+    def equity(self) -> "pd.Series[float]":
+        """At each close."""
+        return pd.Series(self.equity_curve, self.index, name="equity", copy=False)
+
+    @cached_property
+    def positions(self) -> pd.DataFrame:
+        """Signed units at each close, with a column for each symbol that was ever held."""
+        held = curves.fills_by_slot(self.ledger).items()
+        columns = {self.tape.symbols[slot]: curves.position_curve(self.ledger, slot, fills) for slot, fills in held}
+        return pd.DataFrame(columns, self.index)
+
+    @cached_property
+    def holding(self) -> Self:
+        """Buying and holding over the same bars, from the same equity."""
+        settings = msgspec.structs.replace(self.settings, cash=self.starting_equity)
+        ledger = hold(self.tape, settings, self.ledger.first_step, self.ledger.last_step)
+        return type(self)("buy_and_hold", self.tape, settings, ledger)
+
+    @property
+    def final_equity(self) -> float:
+        return self.ledger.final_equity
+
+    @property
+    def starting_equity(self) -> float:
+        return self.ledger.opening_cash + sum(worth(*held) for held in self.ledger.opening_positions.values())
+
+    @property
+    def total_return(self) -> float:
+        return self.final_equity / self.starting_equity - 1
+
+    @property
+    def times(self) -> NDArray[np.int64]:
+        return self.tape.times[self.ledger.first_step : self.ledger.last_step + 1]
+
+    @property
+    def index(self) -> pd.DatetimeIndex:
+        """The traded timestamps."""
+        return self.tape.index[self.ledger.first_step : self.ledger.last_step + 1]
+
+    @cached_property
+    def periods_per_year(self) -> float | None:
+        """From the traded bars, if there are enough to tell: symbols listed since may have changed the calendar."""
+        times = self.times
+        if 1 < len(times) < len(self.tape) and times[-1] - times[0] >= YEAR // 2:
+            return periods_per_year(times, self.tape.bar_length)
+        return self.tape.periods_per_year
+
+    @cached_property
+    def equity_curve(self) -> NDArray[np.float64]:
+        return curves.equity_curve(self.tape, self.ledger)
+
+    @cached_property
+    def returns(self) -> NDArray[np.float64]:
+        return metrics.simple_returns(metrics.with_opening(self.equity_curve, self.starting_equity))
+
+    @cached_property
+    def exposure(self) -> curves.Exposure:
+        return curves.exposure_curves(self.tape, self.ledger)
+
+    @cached_property
+    def lots(self) -> NDArray[np.void]:
+        return match_lots(self.tape, self.ledger)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        """Whether it beat holding by more than luck, with bootstrap intervals."""
+        entries = len(np.unique(self.lots["entry_order"]))
+        return judge(self.summary, self.returns, self.equity_curve, self.holding.equity_curve, entries, self.notes)
+
+
+def _summarise(result: Performance) -> dict[str, Any]:
     tape, ledger = result.tape, result.ledger
     bars = ledger.last_step + 1 - ledger.first_step
     figures = {
@@ -38,7 +140,7 @@ def summarise(result: Result) -> dict[str, Any]:
     return figures | {"notes": [*result.notes, *_warnings(figures)]}
 
 
-def _account(result: Result) -> dict[str, Any]:
+def _account(result: Performance) -> dict[str, Any]:
     ledger, lots = result.ledger, result.lots
     closed = lots["exit_order"] > 0
     interest = float(ledger.interest["amount"].sum())
@@ -54,7 +156,7 @@ def _account(result: Result) -> dict[str, Any]:
     }
 
 
-def _risk(result: Result) -> dict[str, Any]:
+def _risk(result: Performance) -> dict[str, Any]:
     tape, ledger, returns, per_year = result.tape, result.ledger, result.returns, result.periods_per_year
     falls = metrics.drawdowns(metrics.with_opening(result.equity_curve, result.starting_equity))
     peak, end = metrics.longest_drawdown(falls)
@@ -73,7 +175,7 @@ def _risk(result: Result) -> dict[str, Any]:
     }
 
 
-def _against_holding(result: Result) -> dict[str, Any]:
+def _against_holding(result: Performance) -> dict[str, Any]:
     holding, equity, exposure = result.holding, result.equity_curve, result.exposure
     own, market = result.returns, holding.returns
     # Either may lack the first bar's return, which was then zero; a wiped-out account's end early.
@@ -99,7 +201,7 @@ def _against_holding(result: Result) -> dict[str, Any]:
     }
 
 
-def _trading(result: Result) -> dict[str, Any]:
+def _trading(result: Performance) -> dict[str, Any]:
     ledger, equity = result.ledger, result.equity_curve
     pnl = result.lots["pnl"][result.lots["exit_order"] > 0]
     traded = float((np.abs(ledger.fills["qty"]) * ledger.fills["price"]).sum())
@@ -119,7 +221,7 @@ def _trading(result: Result) -> dict[str, Any]:
 def _largest_volume_share(tape: Tape, ledger: Ledger) -> float | None:
     """Of all a symbol's fills on one bar. Bars without volume are left out."""
     largest = None
-    for slot, fills in fills_by_slot(ledger).items():
+    for slot, fills in curves.fills_by_slot(ledger).items():
         if len(fills):
             series, firsts = tape.series[slot], np.flatnonzero(np.diff(fills["step"], prepend=-2))
             steps = fills["step"][firsts]
