@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.core.lane import Lane, Lanes
-from engine.market.resample import Aggregator, period_start
+from engine.market.resample import Aggregator
 from engine.market.series import Bar
 from engine.market.tape import Tape
-from engine.market.timeframes import parse_timeframe
+from engine.market.timeframes import parse_timeframe, period_start
 
 T = TypeVar("T")
 Bars = Sequence[Bar]  # one timestamp's, in the order of the symbols

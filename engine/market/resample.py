@@ -8,20 +8,9 @@ from numpy.typing import NDArray
 from engine.errors import UserError
 from engine.market.series import BarSeries
 from engine.market.tape import Tape
-from engine.market.timeframes import DAY, MONTH, WEEK, format_timeframe
+from engine.market.timeframes import DAY, MONTH, bar_ends, format_timeframe, period_start
 
-_FIRST_MONDAY = 4 * DAY  # of 1970
 _REDUCERS = {"high": np.maximum, "low": np.minimum, "volume": np.add}
-
-
-def period_start(times: NDArray[np.int64], length: int, later: int = 0) -> NDArray[np.int64]:
-    """When the period that holds each time opens, or the one `later` periods on."""
-    if length % MONTH == 0:
-        count = length // MONTH
-        months = times.view("M8[us]").astype("M8[M]").view(np.int64)
-        return ((months // count + later) * count).view("M8[M]").astype("M8[us]").view(np.int64)
-    origin = _FIRST_MONDAY if length % WEEK == 0 else 0
-    return ((times - origin) // length + later) * length + origin
 
 
 def merge_bars(columns: dict[str, NDArray[Any]], length: int) -> dict[str, NDArray[Any]]:
@@ -66,8 +55,7 @@ class Aggregator:
 
     def closes(self, times: NDArray[np.int64]) -> NDArray[np.int64]:
         """When the source's bars that open at `times` close."""
-        base = self.source.bar_length
-        return period_start(times, base, later=1) if base == MONTH else times + base
+        return bar_ends(times, self.source.bar_length)
 
     def last_steps(self, times: NDArray[np.int64]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
         """For the periods that open at `times`: the source's last step in each, and whether it closes the period.

@@ -17,14 +17,19 @@ MONTH = 2_629_800 * SECOND  # the mean, which stands for calendar months, and ca
 YEAR = 365 * DAY
 
 _UNITS = {"M": MONTH, "w": WEEK, "d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND}
+_LONGEST = 1200 * MONTH
+_FIRST_MONDAY = 4 * DAY  # of 1970
 _SAMPLED_GAPS = 20_000
 
 
 def parse_timeframe(text: str) -> int:
-    match = re.fullmatch(r"([1-9]\d*)([Mwdhms])", text)
+    match = re.fullmatch(r"([1-9]\d{0,30})([Mwdhms])", text) if isinstance(text, str) else None
     if not match:
         raise UserError(f"timeframe {text!r} is not a count and a unit (s, m, h, d, w or M), such as '15m' or '1d'")
-    return int(match[1]) * _UNITS[match[2]]
+    length = int(match[1]) * _UNITS[match[2]]
+    if length > _LONGEST:
+        raise UserError(f"timeframe {text!r} is longer than 100 years")
+    return length
 
 
 def format_timeframe(length: int) -> str:
@@ -32,6 +37,25 @@ def format_timeframe(length: int) -> str:
         if length >= size and length % size == 0:
             return f"{length // size}{unit}"
     return f"{length / SECOND:g}s"
+
+
+def period_start(times: NDArray[np.int64], length: int, later: int = 0) -> NDArray[np.int64]:
+    """When the period that holds each time opens, or the one `later` periods on, in UTC. Weeks start on Monday."""
+    if length % MONTH == 0:
+        count = length // MONTH
+        months = times.view("M8[us]").astype("M8[M]").view(np.int64)
+        return ((months // count + later) * count).view("M8[M]").astype("M8[us]").view(np.int64)
+    origin = _FIRST_MONDAY if length % WEEK == 0 else 0
+    return ((times - origin) // length + later) * length + origin
+
+
+def bar_ends(times: NDArray[np.int64], length: int) -> NDArray[np.int64]:
+    """When the bars that open at `times` close, by the clock."""
+    return period_start(times, length, later=1) if length == MONTH else times + length
+
+
+def on_weekend(times: NDArray[np.int64]) -> NDArray[np.bool_]:
+    return (times - _FIRST_MONDAY) % WEEK >= 5 * DAY
 
 
 def infer_bar_length(times: NDArray[np.int64]) -> int:

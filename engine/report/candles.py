@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from engine.analysis.metrics import Curve, drawdowns
 from engine.analysis.performance import Performance
-from engine.market.resample import merge_bars, period_start
+from engine.market.resample import merge_bars
 from engine.market.series import BarSeries, as_datetime
-from engine.market.timeframes import MILLISECOND, MONTH, format_timeframe, parse_timeframe
+from engine.market.timeframes import MILLISECOND, MONTH, format_timeframe, parse_timeframe, period_start
 from engine.report.figures import Figure, Panel, Trace, dates, stack
 from engine.report.thinning import extreme_rows, stretch_firsts
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from engine.analysis.performance import Performance
 from engine.analysis.tables import trades_table
-from engine.market.resample import period_start
-from engine.market.timeframes import DAY, MINUTE, MONTH
+from engine.market.timeframes import DAY, MINUTE, MONTH, period_start
 from engine.report.equity import traded_times
 from engine.report.shell import Table
 from engine.terminal import figure
