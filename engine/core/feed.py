@@ -1,7 +1,7 @@
 """What a live source of candles gives to paper trading. Times are UTC epoch milliseconds."""
 
-from collections.abc import Iterator
-from typing import Literal, Protocol
+from collections.abc import Iterator, Mapping
+from typing import Literal, Protocol, runtime_checkable
 
 import msgspec
 
@@ -82,3 +82,11 @@ class Feed(Protocol):
         """
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class FundedFeed(Protocol):
+    """A feed of perpetuals may also have this method, which paper trading then calls before `stream`."""
+
+    def continue_from(self, last_open_ms: Mapping[str, int]) -> None:
+        """Sum each symbol's next `funding` from its own last bar, which may be older than the last timestamp."""

@@ -9,6 +9,7 @@ from engine.market.series import as_datetime, microseconds
 from engine.market.timeframes import HOUR, MINUTE, infer_bar_length
 
 LONGEST_INTERVAL = 8 * HOUR  # between two payments, at any of the large exchanges
+_FOR_EVER = 2**62
 
 
 def sum_funding(
@@ -23,6 +24,27 @@ def sum_funding(
     return np.bincount(bars, rates, len(opens) + 2)[1:-1].astype(np.float64)
 
 
+def missing_payments(due: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The first and last times of each stretch of payments that `due` lacks: before it, in its holes, and after it.
+
+    Exchanges change the interval, so a gap is a hole only if it is longer than any interval or both neighbours.
+    `due` ascends, and is not empty.
+    """
+    gaps = np.diff(due) if len(due) > 1 else np.array([LONGEST_INTERVAL])
+    around = np.pad(gaps, 1, "reflect")
+    usual = max(LONGEST_INTERVAL, int(np.median(gaps)))
+    interval = np.minimum(np.maximum(around[:-2], around[2:]), usual)
+    holes = np.flatnonzero(gaps > 1.5 * interval)
+    first = np.concatenate([[-_FOR_EVER], due[holes] + interval[holes], [due[-1] + min(gaps[-1], usual)]])
+    last = np.concatenate([[due[0] - min(gaps[0], usual)], due[holes + 1] - interval[holes], [_FOR_EVER]])
+    return first, last
+
+
+def on_the_minute(due: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Exchanges stamp a payment a moment after the hour."""
+    return (due + MINUTE // 2) // MINUTE * MINUTE
+
+
 def add_funding(bars: pd.DataFrame, rates: "pd.Series[float]", mark: "pd.Series[float] | None" = None) -> pd.DataFrame:
     """The bars with a `funding` column, from the rates by the time each was due, and `mark` from the mark prices.
 
@@ -34,9 +56,8 @@ def add_funding(bars: pd.DataFrame, rates: "pd.Series[float]", mark: "pd.Series[
     if not len(due):
         raise UserError(f"there are no funding rates for {symbol}")
     before = np.append(opens[0] - (infer_bar_length(opens) or 1), opens[:-1])
-    gaps = np.diff(due) if len(due) > 1 else np.array([LONGEST_INTERVAL])
-    usual = max(LONGEST_INTERVAL, int(np.median(gaps)))
-    known = (before >= due[0] - min(gaps[0], usual)) & (opens < due[-1] + min(gaps[-1], usual))
+    first, last = missing_payments(due)
+    known = (before >= last[0]) & (opens < first[-1])
     known[0] |= len(opens) > 1 and known[1]  # no position comes into the first bar
     listed = f"the funding rates of {symbol} run from {_show(due[0])} to {_show(due[-1])}"
     if not known.any():
@@ -45,7 +66,12 @@ def add_funding(bars: pd.DataFrame, rates: "pd.Series[float]", mark: "pd.Series[
     if not known.all():
         notes.append(f"Left out {np.count_nonzero(~known):,} bars whose funding is unknown: {listed}.")
         bars, opens, before = bars[known], opens[known], before[known]
-    _refuse_holes(symbol, due, usual, opens)
+    if (holes := (last[1:-1] > opens[0]) & (first[1:-1] <= opens[-1])).any():
+        after = due.searchsorted(first[1:-1][holes][0])
+        raise UserError(
+            f"the funding rates of {symbol} are missing between {_show(due[after - 1])} and {_show(due[after])}; "
+            "add them (as 0 if none was due), or set start or end to leave that time out"
+        )
     bars = bars.assign(funding=sum_funding(opens, before[0], due, values))
     if mark is not None:
         prices = pd.Series(mark.to_numpy(np.float64, na_value=np.nan), _times(mark, "mark prices"))
@@ -58,26 +84,10 @@ def add_funding(bars: pd.DataFrame, rates: "pd.Series[float]", mark: "pd.Series[
 
 
 def _payments(due: NDArray[np.int64], rates: NDArray[np.float64]) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-    """In order, and on the minute: exchanges stamp a payment a moment after the hour."""
+    """In order, and each once."""
     given = np.isfinite(rates)
-    due, first = np.unique((due[given] + MINUTE // 2) // MINUTE * MINUTE, return_index=True)
+    due, first = np.unique(on_the_minute(due[given]), return_index=True)
     return due, rates[given][first]
-
-
-def _refuse_holes(symbol: str, due: NDArray[np.int64], usual: int, opens: NDArray[np.int64]) -> None:
-    """Exchanges change the interval, so a gap is a hole only if it is longer than any interval or both neighbours."""
-    gaps = np.diff(due)
-    if len(gaps) < 2:
-        return
-    around = np.pad(gaps, 1, "reflect")
-    interval = np.minimum(np.maximum(around[:-2], around[2:]), usual)
-    holes = (gaps > 1.5 * interval) & (due[1:] - interval > opens[0]) & (due[:-1] + interval <= opens[-1])
-    if holes.any():
-        last, following = due[holes.argmax() :][:2]
-        raise UserError(
-            f"the funding rates of {symbol} are missing between {_show(last)} and {_show(following)}; add them "
-            "(as 0 if none was due), or set start or end to leave that time out"
-        )
 
 
 def _times(values: "pd.DataFrame | pd.Series[float]", what: str) -> NDArray[np.int64]:
