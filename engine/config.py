@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
+from json import detect_encoding
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,8 @@ import msgspec
 from engine.cli import apply_overrides
 from engine.core.settings import BrokerSettings, Share, broker_settings, settle
 from engine.core.strategy import Strategy
+from engine.data.load import load_source
 from engine.data.settings import DataSettings
-from engine.data.source import load_source
-from engine.data.text import read_text
 from engine.errors import UserError
 from engine.live.settings import PaperSettings
 from engine.market.tape import Tape
@@ -84,8 +84,11 @@ def read_config(path: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
     if path.is_file() and path.stat().st_size > MAX_CONFIG_BYTES:
         raise UserError(f"{path}: a config is a TOML file of at most 1 MB; a bar file is named in it, as [data] path")
     try:
+        raw = path.read_bytes()
         # Text pasted from a web page brings non-breaking spaces.
-        table = tomllib.loads(read_text(path).replace("\xa0", " "))
+        table = tomllib.loads(raw.decode(detect_encoding(raw), errors="replace").replace("\xa0", " "))
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}") from None
     except tomllib.TOMLDecodeError as error:
         hint = "; write a Windows path in single quotes" if re.search("backslash|escape|hex", str(error), re.I) else ""
         raise UserError(f"{path}: not valid TOML: {error}{hint}") from None

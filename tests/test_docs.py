@@ -6,8 +6,10 @@ import tomllib
 import msgspec
 import pytest
 
-from engine.config import Config
+from engine.config import Config, config_from
 from engine.core.settings import BrokerSettings
+from engine.errors import UserError
+from engine.plugins import make_strategy
 from tests.commands.helpers import command, python
 from tests.conftest import ROOT
 
@@ -33,10 +35,40 @@ def test_python_samples_run(page, tmp_path):
     assert finished.returncode == 0, finished.stderr
 
 
+def check_toml(sample):
+    """Reads it as the commands do. The parameters of a shipped strategy must be its own, too."""
+    config = config_from(tomllib.loads(sample), "the sample")
+    shipped = {path.stem for path in (ROOT / "strategies").glob("*.py")}
+    for entry in config.strategies:
+        if entry.use in shipped:
+            make_strategy(entry.use, entry.params, ROOT / "configs")
+    if config.sweep and config.sweep.strategy in shipped:
+        for name, values in config.sweep.params.items():
+            tried = values if isinstance(values, list) else [values["low"], values["high"]]
+            for value in tried:
+                make_strategy(config.sweep.strategy, {name: value})
+
+
 @each_page([page for page in PAGES if samples(page, "toml")])
-def test_toml_samples_use_real_tables(page):
+def test_toml_samples_are_valid_configs(page):
     for sample in samples(page, "toml"):
-        assert tomllib.loads(sample).keys() <= set(Config.__struct_fields__)
+        check_toml(sample)
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [
+        "[data]\nday_first = true",
+        "[data]\ntimeframe = 'hourly'",
+        "[broker]\ncash = -1",
+        "[train.ppo]\nfeature = []",
+        "[[strategies]]\nuse = 'sma_cross'\nparams = { fast = 'five' }",
+        "[sweep]\nstrategy = 'sma_cross'\nparams = { quick = [5] }",
+    ],
+)
+def test_a_wrong_key_or_value_in_a_sample_is_caught(sample):
+    with pytest.raises(UserError):
+        check_toml(sample)
 
 
 @each_page(PAGES)

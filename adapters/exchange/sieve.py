@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from engine.data.checks import WIDEN_LIMIT
+from engine.data.validation import WIDEN_LIMIT
 
 from .connection import Unavailable
 from .grid import Grid, show_time

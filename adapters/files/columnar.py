@@ -7,7 +7,7 @@ import pyarrow as pa
 from engine.data.table import Table, plain
 from engine.errors import UserError
 
-from . import containers
+from . import archives
 
 
 def read_columnar(name: str, data: bytes) -> Table:
@@ -17,7 +17,7 @@ def read_columnar(name: str, data: bytes) -> Table:
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{name}: it cannot be read as {kind} ({error})") from None
     columns = [plain(column) for column in table.columns]
-    return Table(name=name, columns=columns, names=table.column_names, facts={"format": kind})
+    return Table(name=name, columns=columns, names=table.column_names, format=kind)
 
 
 def _read_parquet(name: str, data: bytes) -> Any:
@@ -26,8 +26,8 @@ def _read_parquet(name: str, data: bytes) -> Any:
     file = ParquetFile(pa.BufferReader(data))
     about = file.metadata
     stored = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
-    if max(stored, about.num_rows * about.num_columns * 8) > containers.MAX_BYTES:
-        raise containers.too_large(name)
+    if max(stored, about.num_rows * about.num_columns * 8) > archives.MAX_BYTES:
+        raise archives.too_large(name)
     return file.read()
 
 
@@ -41,6 +41,6 @@ def _read_feather(name: str, data: bytes) -> Any:
     for number in range(file.num_record_batches):
         batches.append(file.get_batch(number))
         size += batches[-1].nbytes
-        if size > containers.MAX_BYTES:
-            raise containers.too_large(name)
+        if size > archives.MAX_BYTES:
+            raise archives.too_large(name)
     return pa.Table.from_batches(batches, file.schema)

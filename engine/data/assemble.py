@@ -1,63 +1,117 @@
-"""Joins a symbol's pieces into one frame, in order of time and without duplicates."""
+"""Joins the bars of any number of tables into one frame for each symbol, in order of time and without duplicates."""
 
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
+import msgspec
 import numpy as np
 import pandas as pd
 
-from engine.data.checks import Findings
-from engine.data.names import FIELDS
-from engine.data.pieces import Piece
+from engine.data.reading import Reading
 from engine.data.settings import DataSettings
-from engine.data.table import Floats, Ints, show_time
+from engine.data.symbols import bare_symbol, select, symbols_of_files
+from engine.data.table import Floats, Ints, Table, show_time
+from engine.data.timestamps import AmbiguousDatesError
+from engine.data.validation import Findings, Piece
 from engine.errors import UserError
+from engine.market.series import FIELDS, time_index
+from engine.market.timeframes import DAY
 
 
-def assemble(symbol: str, pieces: list[Piece]) -> tuple[pd.DataFrame, Ints, Findings]:
-    """The frame, which may be empty; the table row that each bar came from; and what was done on the way."""
+class Loaded(msgspec.Struct):
+    frames: dict[str, pd.DataFrame] = {}
+    findings: dict[str, Findings] = {}
+    facts: dict[str, dict[str, str]] = {}  # how each table was read
+
+
+def assemble(
+    tables: Iterable[Table], settings: DataSettings, name: str, one_symbol: str | None = None, unnamed: str = ""
+) -> Loaded:
+    """With `one_symbol`, the tables hold that symbol. Others that state none hold `unnamed`, or else their file's."""
+    loaded, wanted = Loaded(), [one_symbol] if one_symbol else settings.symbols
+    bare_wanted = set(map(bare_symbol, wanted))
+    found: dict[tuple[str, str], list[Piece]] = {}  # by table and stated symbol
+    for reading in _readings(tables, settings):
+        loaded.facts[reading.table.name] = reading.facts()
+        symbols = list(reading.symbols())
+        for symbol, fields, rows in symbols:
+            # Faults in a symbol that nobody asked for do not matter.
+            skip = len(symbols) > 1 and wanted and bare_symbol(symbol) not in bare_wanted
+            found[reading.table.name, symbol] = [] if skip else [reading.piece(symbol, fields, rows)]
+    by_file = symbols_of_files(list(loaded.facts))
+    pieces: dict[str, list[Piece]] = {}
+    for (file, symbol), own in found.items():
+        pieces.setdefault(symbol or one_symbol or unnamed or by_file[file], []).extend(own)
+    stated = {symbol for _, symbol in found if symbol and not (one_symbol and len(pieces) == 1)}
+    if not stated and not settings.symbols and _carry_on(pieces):
+        pieces = {"asset": [piece for own in pieces.values() for piece in own]}
+        pieces["asset"][0].findings.notes.append("The files carry on from one another, so they were joined.")
+    for symbol, label in select(pieces, wanted, name, stated).items():
+        loaded.frames[label], loaded.findings[label] = _join(label, pieces[symbol])
+    loaded.frames = _without_empty(loaded.frames, name, settings)
+    return loaded
+
+
+def _readings(tables: Iterable[Table], settings: DataSettings) -> Iterator[Reading]:
+    """A file too short to show whether the day comes first follows the other files of its glob."""
+    unsettled, orders = [], set()
+    for table in tables:
+        try:
+            reading = Reading(table, settings)
+        except AmbiguousDatesError:
+            unsettled.append(table)
+        else:
+            orders |= {reading.stamps.dayfirst} - {None}
+            yield reading
+    if len(orders) == 1:
+        settings = msgspec.structs.replace(settings, dayfirst=orders.pop())
+    for table in unsettled:
+        yield Reading(table, settings)
+
+
+def _carry_on(pieces: dict[str, list[Piece]]) -> bool:
+    """Whether files such as old.csv and new.csv each start at the time and price at which another stops."""
+    if len(pieces) < 2 or any(name.isupper() for name in pieces):  # ESH4 and ESM4 are different contracts
+        return False
+    spans = []
+    for piece in (piece for own in pieces.values() for piece in own if len(piece.times)):
+        ends = [piece.times.argmin(), piece.times.argmax()]
+        spans.append((*piece.times[ends], *piece.values["close"][ends]))
+    return len(spans) > 1 and all(
+        stop <= start <= stop + 5 * DAY and earlier < start and 0.9 < first / last < 1.1
+        for (earlier, stop, _, last), (start, _, first, _) in pairwise(sorted(spans))
+    )
+
+
+def _join(symbol: str, pieces: list[Piece]) -> tuple[pd.DataFrame, Findings]:
     findings = Findings(pieces[0].findings.drop)
     for piece in pieces:
         findings.counts.update(piece.findings.counts)
         findings.faults += piece.findings.faults
         findings.notes += piece.findings.notes
-    times, rows = np.concatenate([piece.times for piece in pieces]), np.concatenate([piece.rows for piece in pieces])
+    times = np.concatenate([piece.times for piece in pieces])
     values = np.empty((len(FIELDS), len(times)))
     for field, column in zip(FIELDS, values, strict=True):
         np.concatenate([piece.values[field] for piece in pieces], out=column)
+    frame = pd.DataFrame(values.T, time_index(times), FIELDS, copy=False)
+    if any(piece.kept for piece in pieces):
+        kept = (pd.DataFrame({key: all_.take(one.rows) for key, all_ in one.kept.items()}, one.rows) for one in pieces)
+        frame = pd.concat([frame, pd.concat(kept).set_axis(frame.index)], axis=1)
     if not (times[1:] > times[:-1]).all():
-        if any(_shuffled(piece.times) for piece in pieces):
+        if any((steps := np.diff(piece.times)).max(initial=0) > 0 > steps.min(initial=0) for piece in pieces):
             findings.notes.append("The rows were out of order and were sorted by time.")
-        order = _without_duplicates(times, values, rows, pieces, findings)
-        times, values, rows = times[order], values.take(order, axis=1), rows[order]
-    index = pd.DatetimeIndex(times, dtype="datetime64[us, UTC]", name="time", copy=False)
-    frame = pd.DataFrame(values.T, index=index, columns=list(FIELDS), copy=False)
+        frame = frame.take(_without_duplicates(times, values, pieces, findings))
     frame.attrs.update(symbol=symbol, notes=findings.sentences())
-    return frame, rows, findings
+    return frame, findings
 
 
-def without_empty(frames: dict[str, pd.DataFrame], name: str, settings: DataSettings) -> dict[str, pd.DataFrame]:
-    """Leaves out symbols that have no bars, and says so. It is an error if one was asked for, or none is left."""
-    kept = {symbol: frame for symbol, frame in frames.items() if len(frame)}
-    empty = [symbol for symbol in frames if symbol not in kept]
-    if empty and (settings.symbols or not kept):
-        span = "".join(f" {word} {at}" for word, at in (("from", settings.start), ("before", settings.end)) if at)
-        notes = [note for note in frames[empty[0]].attrs["notes"] if note.startswith("Dropped")]
-        of = f" of {empty[0]!r}" if len(frames) > 1 else ""
-        raise UserError(" ".join([f"{name}: there are no bars{of}{span}.", *notes]).removesuffix("."))
-    if empty:
-        next(iter(kept.values())).attrs["notes"].append(f"Left out for having no bars: {', '.join(empty[:20])}.")
-    return kept
-
-
-def _shuffled(times: Ints) -> bool:
-    return bool((times[1:] > times[:-1]).any() and (times[1:] < times[:-1]).any())
-
-
-def _without_duplicates(times: Ints, values: Floats, rows: Ints, pieces: list[Piece], findings: Findings) -> Ints:
+def _without_duplicates(times: Ints, values: Floats, pieces: list[Piece], findings: Findings) -> Ints:
     """The positions to keep, in order of time."""
     order = np.argsort(times, kind="stable")
     repeats = np.flatnonzero(times[order[1:]] == times[order[:-1]]) + 1
     if not len(repeats):
         return order
-    ends = np.cumsum([len(piece.times) for piece in pieces])
+    rows, ends = np.concatenate([piece.rows for piece in pieces]), np.cumsum([len(piece.rows) for piece in pieces])
 
     def place(at: int) -> str:
         return pieces[int(np.searchsorted(ends, order[at], side="right"))].place(int(rows[order[at]]))
@@ -77,3 +131,17 @@ def _without_duplicates(times: Ints, values: Floats, rows: Ints, pieces: list[Pi
     keep = ~disputed
     keep[repeats] = False
     return order[keep]
+
+
+def _without_empty(frames: dict[str, pd.DataFrame], name: str, settings: DataSettings) -> dict[str, pd.DataFrame]:
+    """Leaves out symbols that have no bars, and says so. It is an error if one was asked for, or none is left."""
+    kept = {symbol: frame for symbol, frame in frames.items() if len(frame)}
+    empty = [symbol for symbol in frames if symbol not in kept]
+    if empty and (settings.symbols or not kept):
+        span = "".join(f" {word} {at}" for word, at in (("from", settings.start), ("before", settings.end)) if at)
+        notes = [note for note in frames[empty[0]].attrs["notes"] if note.startswith("Dropped")]
+        of = f" of {empty[0]!r}" if len(frames) > 1 else ""
+        raise UserError(" ".join([f"{name}: there are no bars{of}{span}.", *notes]).removesuffix("."))
+    if empty:
+        next(iter(kept.values())).attrs["notes"].append(f"Left out for having no bars: {', '.join(empty[:20])}.")
+    return kept

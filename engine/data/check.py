@@ -1,22 +1,28 @@
 """`python -m engine.data check FILE`: how a file was read, and what is odd about its bars."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import pandas as pd
 
 from engine.cli import apply_overrides, command_parser
-from engine.data.checks import Findings
+from engine.data.bar_times import bar_length
 from engine.data.load import load_files
-from engine.data.oddities import describe_gaps, describe_suspects
-from engine.data.options import read_options
-from engine.data.table import show_time
-from engine.data.times import bar_length
+from engine.data.settings import read_options
+from engine.data.table import Floats, Ints, Mask, show_time
+from engine.data.validation import OR_DROP, Findings
 from engine.errors import UserError
-from engine.market.series import microseconds
-from engine.market.timeframes import format_timeframe
+from engine.market.series import FIELDS, microseconds
+from engine.market.timeframes import DAY, format_timeframe
+from engine.terminal import counted, printable, show
+
+_LISTED = 5
+_USUAL_MOVES = 25  # a move this many times the typical one is suspect
+_SMALLEST_SUSPECT_MOVE = 0.1  # as a log
 
 
 def main(arguments: list[str]) -> int:
@@ -39,13 +45,12 @@ def main(arguments: list[str]) -> int:
         [(key, [fact]) for key, fact in loaded.facts[first].items()],
     )
     for symbol, frame in loaded.frames.items():
-        print()
+        show("")
         _show(symbol, list(_describe(frame, loaded.findings[symbol])))
     bad = sum(findings.counts["bad"] for findings in loaded.findings.values())
     if bad and settings.on_bad_rows == "error":
-        rows = f"{bad:,} bad rows" if bad > 1 else "1 bad row"
         fault = next(fault for findings in loaded.findings.values() for fault in findings.faults)
-        raise UserError(f'{fault}; mend the {rows}, or set on_bad_rows = "drop" to go on without')
+        raise UserError(f"{fault}; mend the {counted(bad, 'bad row')}, {OR_DROP}")
     return 0
 
 
@@ -57,8 +62,8 @@ def _describe(frame: pd.DataFrame, findings: Findings) -> Iterator[tuple[str, li
     yield "timeframe", [format_timeframe(length) if length else "unknown"]
     for label, row in (("first bar", 0), ("last bar", -1)):
         yield label, [", ".join(f"{field} {value:.12g}" for field, value in frame.iloc[row].items())]
-    yield "gaps", describe_gaps(times, length) or ["none"]
-    yield "suspect bars", describe_suspects(frame, times, length) or ["none"]
+    yield "gaps", _describe_gaps(times, length) or ["none"]
+    yield "suspect bars", _describe_suspects(frame, times, length) or ["none"]
     unlisted = findings.counts["bad"] - len(findings.faults)
     yield "bad rows", findings.faults + [f"and {unlisted:,} more"] * (unlisted > 0)
     yield "notes", [note for note in frame.attrs["notes"] if not (findings.faults and findings.faults[0] in note)]
@@ -66,6 +71,50 @@ def _describe(frame: pd.DataFrame, findings: Findings) -> Iterator[tuple[str, li
 
 def _show(heading: str, entries: list[tuple[str, list[str]]]) -> None:
     lines = [f"  {'' if at else label:<14}{text}" for label, texts in entries for at, text in enumerate(texts)]
-    for line in (heading, *lines):
-        # A file's own text must not be able to steer the terminal.
-        print("".join(letter if letter.isprintable() else "?" for letter in line), flush=True)
+    show("\n".join(map(printable, (heading, *lines))))
+
+
+def _describe_gaps(times: Ints, length: int) -> list[str]:
+    if not length:
+        return []
+    days = (times // DAY).astype("M8[D]")
+    weekdays_only = length == DAY and np.is_busday(days).all()
+    missing = (np.busday_count(days[:-1], days[1:]) if weekdays_only else np.rint(np.diff(times) / length)) - 1
+    gaps = {at: int(missing[at]) for at in np.flatnonzero(missing > 0)}
+    aside = "weekends aside, holidays included" if weekdays_only else "closed hours included"
+    lines = [
+        f"{counted(count, 'bar')} between {show_time(times[at])} and {show_time(times[at + 1])}"
+        for at, count in Counter(gaps).most_common(_LISTED)
+    ]
+    total = counted(sum(gaps.values()), "bar")
+    return lines and [f"{len(gaps):,}, where {total} would fit ({aside}); the longest:", *lines]
+
+
+def _describe_suspects(frame: pd.DataFrame, times: Ints, length: int) -> list[str]:
+    first, high, low, last, volume = (frame[field].to_numpy() for field in FIELDS)
+    moves = np.diff(np.log(last), prepend=np.log(last[0]))
+    sizes = np.abs(moves[moves != 0])
+    limit = np.clip(_USUAL_MOVES * np.median(sizes) if len(sizes) else 0, _SMALLEST_SUSPECT_MOVE, np.log(1.8))
+    wicks = np.maximum(np.log(high / np.maximum(first, last)), np.log(np.minimum(first, last) / low))
+    lines = _largest(times, moves, limit, "the close moves {:+.0%}, which may be a split or a bad price")
+    lines += _largest(times, wicks, limit, "the high or low lies {:.0%} beyond the open and close")
+    repeats = np.append(False, (np.diff([first, high, low, last, volume], axis=1) == 0).all(axis=0)) & (high > low)
+    lines += _count(times, repeats, "repeating the bar before")
+    if (high > low).any():
+        lines += _count(times, high == low, "flat, at one price")
+    if volume.any():
+        lines += _count(times, volume == 0, "with no volume")
+    if length:
+        lines += _count(times, np.append(False, np.diff(times) < 0.75 * length), "sooner than the timeframe allows")
+    return lines
+
+
+def _largest(times: Ints, logs: Floats, limit: float, text: str) -> list[str]:
+    rows = np.flatnonzero(np.abs(logs) > limit)
+    listed = np.sort(rows[np.argsort(-np.abs(logs[rows]))[:_LISTED]])
+    lines = [f"{show_time(times[at])}: {text.format(np.expm1(logs[at]))}" for at in listed]
+    return lines + [f"and {len(rows) - _LISTED:,} more like those"] * (len(rows) > _LISTED)
+
+
+def _count(times: Ints, rows: Mask, text: str) -> list[str]:
+    return [f"{counted(int(rows.sum()), 'bar')} {text}, the first at {show_time(times[rows][0])}"] if rows.any() else []

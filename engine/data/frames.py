@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from engine.data.checks import all_valid
-from engine.data.names import FIELDS, role_of
-from engine.data.times import bar_length, starts_the_evening_before
+from engine.data.assemble import assemble
+from engine.data.bar_times import bar_length, starts_the_evening_before
+from engine.data.names import role_of
+from engine.data.settings import read_options
+from engine.data.table import Table, make_column
+from engine.data.validation import all_valid
 from engine.errors import UserError
-from engine.market.series import microseconds
+from engine.market.series import FIELDS, microseconds
 from engine.market.timeframes import DAY
 
 _NEARLY_A_DAY = np.timedelta64(23, "h")
@@ -35,18 +38,20 @@ def as_frames(bars: pd.DataFrame | Mapping[str, pd.DataFrame], **options: Any) -
 
 
 def _checked(frame: pd.DataFrame, symbol: str | None, options: dict[str, Any]) -> dict[str, pd.DataFrame]:
-    if options or not _is_clean(frame):
-        from engine.data.user_frames import convert_frame
-
-        try:
-            return convert_frame(frame, symbol, options)
-        except UserError as error:
-            if options or " = " not in str(error):
-                raise
-            raise UserError(f"{error} (a DataFrame takes options through as_frames)") from None
-    if frame.index.name != "time":
-        frame = frame.rename_axis("time")
-    return {symbol or str(frame.attrs.get("symbol") or "asset"): frame}
+    own_name = str(frame.attrs.get("symbol") or "asset")
+    if not options and _is_clean(frame):
+        return {symbol or own_name: frame if frame.index.name == "time" else frame.rename_axis("time")}
+    name = f"the bars of {symbol!r}" if symbol else "the DataFrame"
+    try:
+        frames = assemble([_as_table(frame, name)], read_options(options), name, symbol, own_name).frames
+    except UserError as error:
+        if options or " = " not in str(error):
+            raise
+        raise UserError(f"{error} (a DataFrame takes options through as_frames)") from None
+    for bars in frames.values():
+        notes = list(dict.fromkeys([*frame.attrs.get("notes", ()), *bars.attrs["notes"]]))
+        bars.attrs = {**frame.attrs, **bars.attrs, "notes": notes}
+    return frames
 
 
 def _is_clean(frame: pd.DataFrame) -> bool:
@@ -74,3 +79,54 @@ def _has_wrong_dates(index: pd.DatetimeIndex) -> bool:
         return False
     times = microseconds(index)
     return bool((times % DAY).any()) and starts_the_evening_before(times) and bar_length(times) == DAY
+
+
+def _as_table(frame: pd.DataFrame, name: str) -> Table:
+    """Levels of the index come after the columns."""
+    labels, tickers = _split_levels(frame.columns, name)
+    sources: list[Any] = [frame.iloc[:, column] for column in range(frame.shape[1])]
+    time_column = None
+    for level in range(frame.index.nlevels):
+        values = frame.index.get_level_values(level)
+        if isinstance(values, pd.PeriodIndex):
+            values = values.to_timestamp()
+        if isinstance(values, pd.DatetimeIndex):
+            time_column = len(sources)
+        elif values.name is None and pd.api.types.is_integer_dtype(values) and not (values > 10**8).all():
+            continue  # row numbers
+        sources.append(values)
+        is_symbol = frame.index.nlevels > 1 and values.inferred_type in ("string", "categorical")
+        is_symbol = is_symbol and role_of(str(values.name))[0] != "time"
+        unnamed = "time" if pd.api.types.is_integer_dtype(values) else ""
+        labels.append("symbol" if is_symbol else values.name or unnamed)
+    headerless = labels[: frame.shape[1]] == list(range(frame.shape[1]))
+    if headerless:  # as `pd.DataFrame(exchange.fetch_ohlcv(...))` gives; the time must come first
+        order = [*range(frame.shape[1], len(sources)), *range(frame.shape[1])]
+        labels, sources = [labels[at] for at in order], [sources[at] for at in order]
+        time_column = None if time_column is None else order.index(time_column)
+    return Table(
+        name=name,
+        columns=[make_column(values) for values in sources],
+        names=None if headerless else [str(label) for label in labels],
+        tickers=tickers and tickers + [""] * (len(labels) - len(tickers)),
+        first=0,
+        time_column=time_column,
+        originals=[(label, values.array) for label, values in zip(labels, sources, strict=True)],
+    )
+
+
+def _split_levels(columns: pd.Index, name: str) -> tuple[list[Any], list[str] | None]:
+    """The label and the ticker of each column. yfinance has a level for each, in either order."""
+    if columns.nlevels == 1:
+        return list(columns.get_level_values(0)), None
+    if columns.nlevels > 2:
+        raise UserError(
+            f"{name} has {columns.nlevels} levels of columns; leave one for the field and one for the symbol"
+        )
+    levels = [list(columns.get_level_values(level)) for level in range(2)]
+    tickers, labels = sorted(levels, key=lambda level: len({str(label).lower() for label in level} & set(FIELDS)))
+    # A column added later, such as frame["signal"], has its name in the first level whichever that is.
+    pairs = [
+        (label, str(ticker)) if label != "" else (ticker, "") for label, ticker in zip(labels, tickers, strict=True)
+    ]
+    return [label for label, _ in pairs], [ticker for _, ticker in pairs]

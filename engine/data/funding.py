@@ -52,7 +52,7 @@ def add_funding(bars: pd.DataFrame, rates: "pd.Series[float]", mark: "pd.Series[
     the rates is an error.
     """
     symbol, opens = bars.attrs.get("symbol", "the bars"), _times(bars, "bars")
-    due, values = _payments(_times(rates, "funding rates"), rates.to_numpy(np.float64, na_value=np.nan))
+    due, values = _payments(_times(rates, "funding rates"), np.asarray(rates, np.float64))
     if not len(due):
         raise UserError(f"there are no funding rates for {symbol}")
     before = np.append(opens[0] - (infer_bar_length(opens) or 1), opens[:-1])
@@ -74,8 +74,8 @@ def add_funding(bars: pd.DataFrame, rates: "pd.Series[float]", mark: "pd.Series[
         )
     bars = bars.assign(funding=sum_funding(opens, before[0], due, values))
     if mark is not None:
-        prices = pd.Series(mark.to_numpy(np.float64, na_value=np.nan), _times(mark, "mark prices"))
-        prices = prices[prices > 0].groupby(level=0).first().reindex(opens).to_numpy()
+        marks = pd.Series(np.asarray(mark, np.float64), _times(mark, "mark prices"))
+        prices = marks[marks > 0].groupby(level=0).first().reindex(opens).to_numpy()
         if unmarked := np.count_nonzero(np.isnan(prices) & (bars["funding"].to_numpy() != 0)):
             notes.append(f"There is no mark price at {unmarked:,} of the funding times, so the bar's open was used.")
         bars["mark"] = np.where(np.isnan(prices), bars["open"], prices)

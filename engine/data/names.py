@@ -4,8 +4,9 @@ import re
 import unicodedata
 from functools import lru_cache
 
-PRICES = ("open", "high", "low", "close")
-FIELDS = (*PRICES, "volume")
+from engine.market.series import FIELDS
+
+PRICES = FIELDS[:4]
 
 # Lower case without punctuation, the surest name first.
 _NAMES = {

@@ -4,11 +4,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from engine.data.table import SAMPLED_ROWS, Column, Floats, Table, as_text, is_missing, is_text, normalized
-from engine.data.text import UNKNOWN_LETTER
+from engine.data.table import (
+    SAMPLED_ROWS,
+    UNKNOWN_LETTER,
+    Cells,
+    Floats,
+    Table,
+    as_text,
+    is_missing,
+    is_text,
+    normalized,
+)
 from engine.errors import UserError
 
-# A blank cell becomes NaN and an unreadable one this, so that the checks can tell them apart.
+# A blank cell becomes NaN and an unreadable one this, so that validation can tell them apart.
 UNREADABLE = np.inf
 
 _CURRENCY = rf"{UNKNOWN_LETTER}|[A-Z]{{0,2}}\p{{Sc}}|USDT?|EUR|GBP|JPY|CHF|CAD|AUD|INR|CNY|Rs\.?|kr\.?|zł"
@@ -16,7 +25,7 @@ _MULTIPLES = {"k": "e3", "m": "e6", "b": "e9", "t": "e12"}
 _OTHER_MARK = {".": ",", ",": "."}
 
 
-def parse_numbers(column: Column, decimal: str, multiples: bool = False) -> Floats:
+def parse_numbers(column: Cells, decimal: str, multiples: bool = False) -> Floats:
     if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
         return _to_numpy(column.cast(pa.float64(), safe=False))
     if not is_text(column):
@@ -65,13 +74,13 @@ def find_decimal(table: Table, used: list[int], dayfirst: bool | None) -> str:
     return "."
 
 
-def _proves_point(column: Column) -> bool:
+def _proves_point(column: Cells) -> bool:
     """A quick answer for the usual file, whose first price is like 12.5."""
     whole, _, fraction = (column[0].as_py() or "").partition(".")
     return whole.isdecimal() and fraction.isdecimal() and len(fraction) != 3 and _parse_bare(column, ".") is not None
 
 
-def _proofs(columns: list[Column], mark: str) -> int:
+def _proofs(columns: list[Cells], mark: str) -> int:
     """How many cells make sense only if `mark` is the decimal one: 1.5, 0.123, 1234.567 or 1,234,567."""
     point, group = f"[{mark}]", f"[{_OTHER_MARK[mark]}]"
     as_decimal = rf"({point}(\d\d?|\d{{4,}})|(^\D*0|\d{{4}}|\d\D\d{{3}}){point}\d+)([^\d.,]|$)"
@@ -80,11 +89,11 @@ def _proofs(columns: list[Column], mark: str) -> int:
     return sum(_count(column, pattern) for column in marked_once)
 
 
-def _count(column: Column, pattern: str) -> int:
+def _count(column: Cells, pattern: str) -> int:
     return int(pc.sum(pc.match_substring_regex(column, pattern)).as_py() or 0)
 
 
-def _parse_bare(text: Column, decimal: str) -> Floats | None:
+def _parse_bare(text: Cells, decimal: str) -> Floats | None:
     if decimal == ",":
         if pc.any(pc.match_substring(text, ".")).as_py():
             return None
@@ -96,7 +105,7 @@ def _parse_bare(text: Column, decimal: str) -> Floats | None:
         return None
 
 
-def _parse_decorated(text: Column, decimal: str, multiples: bool) -> Floats:
+def _parse_decorated(text: Cells, decimal: str, multiples: bool) -> Floats:
     text = pc.replace_substring_regex(normalized(text), rf"^(-?)(?:{_CURRENCY}) *| *(?:{_CURRENCY})$", r"\1")
     group = f"[{_OTHER_MARK[decimal]} '\u2019{UNKNOWN_LETTER}]"
     whole = rf"\d+|[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}}"  # pairs of digits are India's lakhs
@@ -110,5 +119,5 @@ def _parse_decorated(text: Column, decimal: str, multiples: bool) -> Floats:
     return _to_numpy(pc.if_else(readable, text, str(UNREADABLE)).cast(pa.float64()))
 
 
-def _to_numpy(column: Column) -> Floats:
+def _to_numpy(column: Cells) -> Floats:
     return np.asarray(column.to_numpy(), dtype=np.float64)

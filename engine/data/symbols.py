@@ -8,7 +8,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from engine.data.table import Column, Ints, as_text, distinct
+from engine.data.table import Cells, Ints, as_text, distinct
 from engine.errors import UserError, did_you_mean
 
 _EXTENSIONS = r"(?i)(\.(csv|tsv|txt|dat|jsonl?|ndjson|parquet|pq|feather|arrow|gz|zip|bz2|xz|zst))+$"
@@ -77,7 +77,7 @@ def select(found: Collection[str], wanted: Sequence[str], name: str, stated: Col
     return chosen
 
 
-def rows_by_symbol(column: Column, times: Ints) -> dict[str, Ints]:
+def rows_by_symbol(column: Cells, times: Ints) -> dict[str, Ints]:
     """The rows of each symbol in a symbol column, with "" for those that have none."""
     names, which = distinct(as_text(column))
     order = np.argsort(which, kind="stable")

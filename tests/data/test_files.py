@@ -9,9 +9,8 @@ import zipfile
 import pandas as pd
 import pytest
 
-from engine.data.load import load_bars
+from engine.data.load import load_bars, load_source
 from engine.data.settings import DataSettings
-from engine.data.source import load_source
 from engine.errors import UserError
 from engine.plugins import load_adapter
 from tests.data.samples import assert_same, make_bars, read, render
@@ -101,7 +100,7 @@ def test_missing_files(tmp_path):
 
 def test_the_size_limit_holds_after_unpacking(tmp_path, monkeypatch):
     bars = make_bars(5000, "min").assign(open=1.0, high=1.0, low=1.0, close=1.0, volume=1.0)
-    monkeypatch.setattr(load_adapter("files").containers, "MAX_BYTES", 100_000)
+    monkeypatch.setattr(load_adapter("files").archives, "MAX_BYTES", 100_000)
     for name in ("a.csv", "a.csv.gz", "a.zip"):
         bars.to_csv(tmp_path / name)
     bars.to_parquet(tmp_path / "a.parquet")

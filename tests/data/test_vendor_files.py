@@ -7,35 +7,44 @@ import pytest
 
 from engine.data.load import load_bars
 from engine.errors import UserError
+from tests.conftest import ROOT
 
 SPANISH = {"close": "Último", "open": "Apertura", "high": "Máximo", "low": "Mínimo"}
 NEED_AN_OPTION = {"investing_es_ibex.csv": {"columns": SPANISH}, "excel_us_ochl_spx_1m.csv": {"dayfirst": False}}
 
 
-def assert_matches(bars, expected, name):
-    assert len(bars) == expected["bars"], name
+def labelled(*folders):
+    """A case for each file. Without the files there is one, which the `shared_data` fixture skips."""
+    labels = [path for folder in folders for path in ROOT.parent.glob(f"shared/data/{folder}/expected.json")]
+    return [
+        pytest.param(f"{path.parent.name}/{name}", expected, id=name)
+        for path in labels
+        for name, expected in json.loads(path.read_bytes())["files"].items()
+    ] or [("", {})]
+
+
+def assert_matches(bars, expected):
+    assert len(bars) == expected["bars"]
     daily = (bars.index[1:] - bars.index[:-1]).min() >= pd.Timedelta(hours=23)
     for row, bar in ((0, expected["earliest"]), (-1, expected["latest"])):
-        assert bars.index[row] == pd.to_datetime(bar["time"][:10] if daily else bar["time"], utc=True), name
+        assert bars.index[row] == pd.to_datetime(bar["time"][:10] if daily else bar["time"], utc=True)
         prices = [bar[field] or bar["close"] for field in ("open", "high", "low", "close")]
-        assert bars.iloc[row].tolist() == [*prices, bar["volume"] or 0], name
+        assert bars.iloc[row].tolist() == [*prices, bar["volume"] or 0]
 
 
-def test_every_vendor_file_gives_its_values(shared_data):
-    folder = shared_data / "formats"
-    files = json.loads((folder / "expected.json").read_text(encoding="utf-8"))["files"]
-    for name, expected in files.items():
-        options = NEED_AN_OPTION.get(name, {})
-        for option in options:
-            with pytest.raises(UserError, match=option):
-                load_bars(folder / name)
-        bars = load_bars(folder / name, adjust=False, **options)
-        if "symbols" in expected:
-            assert list(bars) == list(expected["symbols"])
-            for symbol, own in expected["symbols"].items():
-                assert_matches(bars[symbol], own, name)
-        else:
-            assert_matches(bars, expected, name)
+@pytest.mark.parametrize(("name", "expected"), labelled("formats"))
+def test_a_vendors_file_gives_its_values(shared_data, name, expected):
+    options = NEED_AN_OPTION.get(name.split("/")[1], {})
+    for option in options:
+        with pytest.raises(UserError, match=option):
+            load_bars(shared_data / name)
+    bars = load_bars(shared_data / name, adjust=False, **options)
+    if "symbols" in expected:
+        assert list(bars) == list(expected["symbols"])
+        for symbol, own in expected["symbols"].items():
+            assert_matches(bars[symbol], own)
+    else:
+        assert_matches(bars, expected)
 
 
 def test_a_glob_of_stocks_is_one_frame_each(shared_data):

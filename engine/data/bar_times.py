@@ -1,11 +1,12 @@
 """Turns one symbol's stamps into the UTC times at which its bars opened."""
 
+import msgspec
 import numpy as np
 
 from engine.data.settings import DataSettings
-from engine.data.stamps import Stamps
 from engine.data.table import Ints
-from engine.data.zones import NO_TIME, find_zone, to_utc, to_wall
+from engine.data.timestamps import Stamps
+from engine.data.timezones import NO_TIME, find_zone, to_utc, to_wall
 from engine.errors import UserError
 from engine.market import timeframes
 from engine.market.timeframes import DAY, SECOND
@@ -31,13 +32,7 @@ def opening_times(stamps: Stamps, settings: DataSettings, name: str, at_close: b
     if daily:
         if zone and utc is not None and (wall % DAY).any():
             wall = to_wall(utc, zone)
-        return _daily_times(
-            Stamps(wall=wall, utc=utc, dates_only=stamps.dates_only, spelling=""),
-            length,
-            at_close,
-            zone is not None,
-            notes,
-        )
+        return _daily_times(msgspec.structs.replace(stamps, wall=wall), length, at_close, zone is not None, notes)
     if utc is None and zone is None:
         notes.append("The times state no zone and were read as UTC; set timezone if they are local.")
     if utc is None:

@@ -2,23 +2,26 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from engine.data.names import PRICES
-from engine.data.table import Floats, Ints, Mask
+from engine.data.table import Floats, Ints, Mask, show_time
 from engine.errors import UserError
+from engine.terminal import counted
 
 WIDEN_LIMIT = 0.001  # how far a high or low may miss the open or close, as a share of that price
+OR_DROP = 'or set on_bad_rows = "drop" to go on without'
 _BLOCK = 32_768  # rows: all five columns of a block stay in the processor's cache
 _FAULTS_KEPT = 20
 
 _COUNTED = {
-    "empty": "Dropped {} empty row{}.",
-    "duplicate": "Dropped {} exact duplicate{}.",
-    "widened": "Widened the high or low of {} bar{} to reach the open and close (by 0.1% at most).",
-    "no volume": "The volume is blank on {} bar{} and was set to 0.",
+    "empty": ("Dropped {}.", "empty row"),
+    "duplicate": ("Dropped {}.", "exact duplicate"),
+    "widened": ("Widened the high or low of {} to reach the open and close (by 0.1% at most).", "bar"),
+    "no volume": ("The volume is blank on {} and was set to 0.", "bar"),
 }
 
 
@@ -30,38 +33,67 @@ class Findings(msgspec.Struct):
     faults: list[str] = []  # the first few bad rows
     notes: list[str] = []
 
-    def reject(self, rows: Ints, describe: Callable[[int], str]) -> None:
+    def reject(self, bad: Ints, describe: Callable[[int], str]) -> None:
         """Stop at the first of these bad rows, or count them if they are to be dropped."""
-        if len(rows) and not self.drop:
-            others = f" ({len(rows) - 1:,} more like it)" if len(rows) > 1 else ""
-            raise UserError(f'{describe(int(rows[0]))}{others}; mend it, or set on_bad_rows = "drop" to go on without')
-        self.counts["bad"] += len(rows)
-        self.faults += [describe(int(row)) for row in rows[: _FAULTS_KEPT - len(self.faults)]]
+        if len(bad) and not self.drop:
+            others = f" ({len(bad) - 1:,} more like it)" if len(bad) > 1 else ""
+            raise UserError(f"{describe(int(bad[0]))}{others}; mend it, {OR_DROP}")
+        self.counts["bad"] += len(bad)
+        self.faults += [describe(int(at)) for at in bad[: _FAULTS_KEPT - len(self.faults)]]
 
     def sentences(self) -> list[str]:
-        counts = [(text, self.counts[key]) for key, text in _COUNTED.items()]
-        if self.faults:
-            counts.append(("Dropped {} bad row{}, such as ", self.counts["bad"]))
-        said = [text.format(f"{count:,}", "s" * (count > 1)) for text, count in counts if count]
-        if self.faults:
-            said[-1] += f"{self.faults[0]}."
+        said = [text.format(counted(n, noun)) for key, (text, noun) in _COUNTED.items() if (n := self.counts[key])]
+        said += [f"Dropped {counted(self.counts['bad'], 'bad row')}, such as {fault}." for fault in self.faults[:1]]
         return list(dict.fromkeys(self.notes + said))
+
+
+class Piece(msgspec.Struct, kw_only=True):
+    """One symbol's bars from one table, still in the table's order."""
+
+    rows: Ints  # where each is in the table
+    times: Ints
+    values: dict[str, Floats]
+    kept: dict[Any, Any]  # the other columns, for every row of the table
+    place: Callable[[int], str]  # names a row, without keeping the table's cells in memory
+    findings: Findings
+
+    def drop(self, unwanted: Mask) -> int:
+        if count := int(np.count_nonzero(unwanted)):
+            self.rows, self.times = self.rows[~unwanted], self.times[~unwanted]
+            self.values = {field: values[~unwanted] for field, values in self.values.items()}
+        return count
+
+    def reject(self, bad: Mask, describe: Callable[[int], str]) -> None:
+        """`describe` is given a row of the table, and says what is wrong with it."""
+        self.findings.reject(self.rows[bad], lambda row: f"{self.place(row)}{describe(row)}")
+        self.drop(bad)
 
 
 def all_valid(opens: Floats, highs: Floats, lows: Floats, closes: Floats, volumes: Floats) -> bool:
     """Whether no bar needs any mending. NaN fails every comparison, and so fails here."""
     for start in range(0, len(closes), _BLOCK):
-        rows = slice(start, start + _BLOCK)
-        first, high, low, last, volume = opens[rows], highs[rows], lows[rows], closes[rows], volumes[rows]
-        bracketed = (low <= first) & (first <= high) & (low <= last) & (last <= high)
-        if not (
-            bracketed.all() and low.min() > 0 and high.max() < np.inf and 0 <= volume.min() <= volume.max() < np.inf
-        ):
+        first, high, low, last, volume = (one[start : start + _BLOCK] for one in (opens, highs, lows, closes, volumes))
+        bracketed = ((low <= first) & (first <= high) & (low <= last) & (last <= high)).all()
+        if not (bracketed and low.min() > 0 and high.max() < np.inf and 0 <= volume.min() <= volume.max() < np.inf):
             return False
     return True
 
 
-def find_bad(values: Mapping[str, Floats]) -> Mask:
+def mend(piece: Piece, cell: Callable[[str, int], str]) -> None:
+    """Rejects the bad bars, and mends near misses and blank volumes. `cell` gives a row's field as it was written."""
+
+    def describe(row: int) -> str:
+        at = piece.rows.searchsorted(row)
+        bar = {field: float(column[at]) for field, column in piece.values.items()}
+        return f" ({show_time(piece.times[at])}): {_describe_bad(bar, lambda field: cell(field, row))}"
+
+    piece.reject(_find_bad(piece.values), describe)
+    blank = np.isnan(piece.values["volume"])
+    piece.values["volume"] = np.where(blank, 0.0, piece.values["volume"])
+    piece.findings.counts.update({"no volume": int(np.count_nonzero(blank)), "widened": widen(piece.values)})
+
+
+def _find_bad(values: Mapping[str, Floats]) -> Mask:
     top, bottom = np.maximum(values["open"], values["close"]), np.minimum(values["open"], values["close"])
     slack = WIDEN_LIMIT * (1 + 1e-9)  # so that a miss of exactly the limit passes
     good = (values["high"] >= values["low"]) & (values["high"] >= top * (1 - slack))
@@ -71,8 +103,7 @@ def find_bad(values: Mapping[str, Floats]) -> Mask:
     return ~good
 
 
-def describe_bad(bar: Mapping[str, float], cell: Callable[[str], str]) -> str:
-    """Why `find_bad` marked this bar. `cell` gives a field as it was written."""
+def _describe_bad(bar: Mapping[str, float], cell: Callable[[str], str]) -> str:
     for field, value in bar.items():
         name = field.replace("adj_", "adjusted ")
         if np.isinf(value):
