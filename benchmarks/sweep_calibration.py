@@ -43,7 +43,7 @@ def main() -> None:
         rows = []
         for seed in range(sweeps):
             result = run_sweep(market(bars, seed), Swing, **options, seed=seed, test=0, workers=1, progress=False)
-            verdict, alone = result.verdict, chance_of_luck(moments(result.winner.returns), 1)
+            verdict, alone = result.verdict, chance_of_luck(moments(result.winner.excess_returns), 1)
             rows.append((verdict.significant, verdict.deflated_sharpe >= 0.95, alone <= 0.05, verdict.pbo))
         called, deflated, uncorrected, pbo = np.mean(rows, axis=0)
         print(f"{label:28}{bars:8,}{sweeps:8}{called:9.1%}{deflated:10.1%}{uncorrected:13.1%}{pbo:6.0%}", flush=True)

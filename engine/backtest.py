@@ -50,6 +50,7 @@ def main(arguments: list[str]) -> None:
             project.settings,
             project.first_traded_step,
             name=name,
+            run=project.run,
             look_ahead_check="every_bar" if options.check_every_bar else "thorough",
         )
         for name, strategy in strategies.items()
@@ -77,7 +78,7 @@ def _stress(project: Project, results: list[Result], paragraphs: list[str]) -> d
     """Run each strategy's scenarios, and add them to its summary and to the `paragraphs` to print."""
     import msgspec
 
-    from engine.analysis.stress import stress_test, stress_text
+    from engine.analysis.stress import stress_test, stress_text, stressed_verdict
     from engine.plugins import make_strategy
 
     stress = {}
@@ -85,6 +86,7 @@ def _stress(project: Project, results: list[Result], paragraphs: list[str]) -> d
         outcomes = stress_test(result, partial(make_strategy, entry.use, entry.params, project.path.parent))
         paragraphs.append(stress_text(result.name, outcomes))
         result.summary["stress"] = msgspec.to_builtins(outcomes)
+        result.verdict = stressed_verdict(result.verdict, outcomes)
         stress[result.name] = outcomes
     return stress
 

@@ -3,7 +3,7 @@
 import math
 import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
@@ -13,10 +13,11 @@ from typing import Any
 
 import msgspec
 
+from engine.analysis.settings import CASH, DEFAULT_RUN, HOLDING, RunSettings
 from engine.cli import apply_overrides
 from engine.core.settings import BrokerSettings, Share, broker_settings, settle
 from engine.core.strategy import Strategy
-from engine.data.load import load_source
+from engine.data.load import load_bars, load_source
 from engine.data.settings import DataSettings
 from engine.errors import UserError
 from engine.live.settings import PaperSettings
@@ -73,6 +74,21 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
     sweep: SweepSettings | None = None
     paper: PaperSettings = PaperSettings()
     notes: list[str] = []  # shown beside the figures
+    benchmark: str = HOLDING  # or "cash", a symbol, or a file of prices
+    risk_free: float | str | dict[str, float] = 0.0  # a rate, a file of rates, or rates by date
+    watch: str | tuple[str, ...] = ()
+    end: Any = None  # a date or a time, as TOML's own or as text
+    calendar: str | None = None
+    day_start: str | None = None
+
+    def run_settings(self, base: Path, symbols: Collection[str]) -> RunSettings:
+        """With the files that they name read. `base` is the config's directory."""
+        given = {key: getattr(self, key) for key in RunSettings.__struct_fields__}
+        if self.benchmark not in (HOLDING, CASH, *symbols) and Path(self.benchmark).suffix.islower():
+            given["benchmark"] = load_bars(base / Path(self.benchmark).expanduser())
+        if isinstance(self.risk_free, str):
+            given["risk_free"] = load_bars(base / Path(self.risk_free).expanduser())
+        return RunSettings.of(**given)
 
 
 def load_config(path: Path, overrides: Sequence[str] = ()) -> Config:
@@ -103,12 +119,22 @@ def read_config(path: Path, overrides: Sequence[str] = ()) -> dict[str, Any]:
 def config_from(table: dict[str, Any], origin: object) -> Config:
     """`origin` is what errors call the table."""
     try:
+        _check_placement(table)
         config = convert(table, Config)
         broker_settings(config.broker)
         _check_names([entry.label for entry in config.strategies])
     except UserError as error:
         raise UserError(f"{origin}: {error}") from None
     return config
+
+
+def _check_placement(table: dict[str, Any]) -> None:
+    """In TOML, a key added at the end of the file belongs to its last table."""
+    for name, value in table.items():
+        for part in value if isinstance(value, list) else [value]:
+            for key in RunSettings.__struct_fields__ if isinstance(part, dict) else ():
+                if key in part and (name, key) != ("data", "end"):
+                    raise UserError(f"{name}.{key}: {key} belongs at the top of the config, above the first table")
 
 
 def _check_names(names: list[str]) -> None:
@@ -128,6 +154,7 @@ class Project:
     config: Config
     tape: Tape
     settings: BrokerSettings
+    run: RunSettings = DEFAULT_RUN
 
     @property
     def boundaries(self) -> tuple[int, int]:
@@ -160,9 +187,10 @@ def open_project(path: Path, overrides: Sequence[str] = ()) -> Project:
 
 def load_project(path: Path, config: Config) -> Project:
     source = load_source(config.data, path.parent)
-    tape = Tape.of(source.frames)
+    run = config.run_settings(path.parent, source.frames)
+    tape = run.tape(source.frames)
     tape.notes += config.notes
-    return Project(path, config, tape, settle(broker_settings(config.broker, source.broker_defaults), tape))
+    return Project(path, config, tape, settle(broker_settings(config.broker, source.broker_defaults), tape), run)
 
 
 def make_strategies(path: Path, config: Config) -> dict[str, Strategy]:

@@ -1,11 +1,12 @@
 """Runs a strategy over bars."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from engine.analysis.settings import DEFAULT_RUN, RunSettings
 from engine.core.ledger import Ledger
 from engine.core.lookahead import Effort
 from engine.core.reuse import as_new
@@ -28,28 +29,37 @@ def run(
     strategy: Strategy | type[Strategy],
     *,
     start: object = None,
+    end: object = None,
+    benchmark: "str | pd.Series[float] | pd.DataFrame" = "holding",
+    watch: Iterable[str] = (),
+    risk_free: "float | pd.Series[float]" = 0.0,
+    calendar: str | None = None,
+    day_start: str | None = None,
     check_every_bar: bool = False,
     **broker: Any,
 ) -> Result:
     """Backtest `strategy` on one symbol's bars, or on a mapping of symbols to bars.
 
-    Bars before `start` are history only. The other keywords are the `[broker]` settings, such as `cash`.
+    Bars before `start` are history only, and bars from `end` on are left out. `docs/results.md` explains the keywords
+    that follow them. Any others are the `[broker]` settings, such as `cash`.
     """
     settings = broker_settings(broker)
+    chosen = RunSettings.of(
+        benchmark=benchmark, risk_free=risk_free, watch=watch, end=end, calendar=calendar, day_start=day_start
+    )
     if isinstance(strategy, type) and issubclass(strategy, Strategy):
         strategy = strategy()
     if not isinstance(strategy, Strategy):
         raise UserError(f"run needs a Strategy, not {strategy!r:.60}; load_strategy makes one from a name")
-    tape = Tape.of(as_frames(bars))
+    tape = chosen.tape(as_frames(bars))
     first_step = 0 if start is None else tape.step_at(start)
     if first_step >= len(tape):
         raise UserError(
             f"start={start} is after the last bar, {tape.time_at(-1)}" if len(tape) else "there are no bars"
         )
+    effort: Effort = "every_bar" if check_every_bar else "thorough"
     with as_new(strategy):
-        return simulate(
-            strategy, tape, settings, first_step, look_ahead_check="every_bar" if check_every_bar else "thorough"
-        )
+        return simulate(strategy, tape, settings, first_step, run=chosen, look_ahead_check=effort)
 
 
 def simulate(
@@ -59,6 +69,7 @@ def simulate(
     first_step: int = 0,
     *,
     name: str | None = None,
+    run: RunSettings = DEFAULT_RUN,
     look_ahead_check: Effort = "thorough",
     compiled: bool | None = None,
 ) -> Result:
@@ -75,17 +86,19 @@ def simulate(
         trader.advance()
         trader.stop()
         ledger = trader.ledger()
-    result = result_of(trader, name, ledger)
+    result = result_of(trader, name, ledger, run=run)
     trader.release()
     return result
 
 
-def result_of(trader: Trader, name: str | None = None, ledger: Ledger | None = None) -> Result:
+def result_of(
+    trader: Trader, name: str | None = None, ledger: Ledger | None = None, *, run: RunSettings = DEFAULT_RUN
+) -> Result:
     """The result of what `trader` has traded so far."""
     strategy, tape = trader.strategy, trader.tape
-    notes = [*tape.notes, *trader.notes]
+    notes = [*trader.notes, *tape.notes]
     ledger = ledger or trader.ledger()
-    return Result(name or type(strategy).__name__, tape, trader.settings, ledger, strategy.params, notes)
+    return Result(name or type(strategy).__name__, tape, trader.settings, ledger, strategy.params, notes, run)
 
 
 def _may_compile(trader: Trader) -> bool:

@@ -1,6 +1,7 @@
-"""Figures of an equity curve, with a risk-free rate of zero. An undefined figure is None."""
+"""Figures of an equity curve. An undefined figure is None."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -77,12 +78,18 @@ def drawdowns(equity: Curve) -> Curve:
     return falls
 
 
-def longest_drawdown(falls: Curve) -> tuple[int, int]:
-    """The rows of the peak and of the last close below it, for the longest stay under water."""
+class Drawdown(NamedTuple):
+    depth: float  # of the deepest
+    peak: int  # the row at which the longest began
+    end: int  # and its last row below that peak
+
+
+def drawdown(equity: Curve) -> Drawdown:
+    falls = drawdowns(equity)
     peaks = np.flatnonzero(falls == 0)
     lengths = np.diff(peaks, append=len(falls)) - 1
     longest = int(lengths.argmax())
-    return int(peaks[longest]), int(peaks[longest] + lengths[longest])
+    return Drawdown(float(falls.min()), int(peaks[longest]), int(peaks[longest] + lengths[longest]))
 
 
 def alpha_and_beta(returns: Curve, market: Curve, periods_per_year: float | None) -> tuple[float | None, float | None]:

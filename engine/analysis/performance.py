@@ -1,5 +1,6 @@
-"""The numbers of one run. Each table and figure is made when it is first asked for."""
+"""The numbers of one run, each made when it is first asked for. `docs/results.md` defines them."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -10,8 +11,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from engine.analysis import curves, metrics, tables
+from engine.analysis.benchmark import Benchmark, follow_prices, risk_free_returns, trading_only
 from engine.analysis.holding import hold
-from engine.analysis.metrics import defined, ratio
+from engine.analysis.metrics import Curve, defined, ratio
+from engine.analysis.notes import largest_volume_share, warnings
+from engine.analysis.round_trips import find_round_trips
+from engine.analysis.settings import CASH, DEFAULT_RUN, HOLDING, DatedValues, RunSettings
 from engine.analysis.trades import match_lots
 from engine.analysis.verdict import Verdict, judge
 from engine.core.ledger import Ledger
@@ -22,6 +27,8 @@ from engine.market.calendars import periods_per_year
 from engine.market.tape import Tape
 from engine.market.timeframes import DAY, YEAR
 
+_SHORTEST_COMPOUNDED = 90 * DAY  # an hour's small gain makes millions of percent a year
+
 
 @dataclass(eq=False, repr=False)
 class Performance:
@@ -31,10 +38,11 @@ class Performance:
     ledger: Ledger
     params: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    run: RunSettings = DEFAULT_RUN
+    # The slow part of the look-ahead check. It raises, or gives sentences on what it could not check.
+    finish_check: Callable[[], list[str]] = list
 
-    @cached_property
-    def summary(self) -> dict[str, Any]:
-        return _summarise(self)
+    # Tables
 
     @cached_property
     def fills(self) -> pd.DataFrame:
@@ -46,13 +54,52 @@ class Performance:
 
     @cached_property
     def trades(self) -> pd.DataFrame:
-        """Round trips, first in first out. `pnl` is net of both fees."""
+        """Each exit beside the entries that it closed, first in first out. `pnl` is net of both fees."""
         return tables.trades_table(self.tape, self.ledger, self.lots)
+
+    @cached_property
+    def round_trips(self) -> pd.DataFrame:
+        """From flat to flat, or from an entry to its own legs. Those still open come last."""
+        trips = self.trips
+        is_open = trips["exit_order"] == 0
+        orders = self.orders.set_index("order_id")
+        entry, exit_ = (orders.reindex(trips[end]).reset_index(drop=True) for end in ("entry_order", "exit_order"))
+        leg = exit_["parent_id"] > 0
+        reasons = np.select(
+            [is_open, leg & (exit_["type"] == "limit"), leg, exit_["reason"].str.contains("margin", na=False)],
+            ["", "take-profit", "stop-loss", "forced exit"],
+            "signal",
+        )
+        return pd.DataFrame(
+            {
+                "symbol": np.array(self.tape.symbols)[trips["slot"]],
+                "side": np.where(trips["qty"] > 0, "long", "short"),
+                "qty": np.abs(trips["qty"]),
+                "entry_time": self.tape.index[trips["entry_step"]],
+                "entry_price": trips["entry_price"],
+                "exit_time": self.tape.index[trips["exit_step"]].where(~is_open),
+                **{name: trips[name] for name in ("exit_price", "fees", "carry", "pnl")},
+                "return": trips["pnl"] / np.abs(trips["qty"] * trips["entry_price"]),
+                "bars": trips["exit_step"] - trips["entry_step"],
+                "tag": entry["tag"].fillna(""),
+                "exit_reason": reasons,
+                "exit_tag": exit_["tag"].fillna(""),
+                "open": is_open,
+                "entry_order_id": trips["entry_order"],
+                "exit_order_id": trips["exit_order"],
+            }
+        )
 
     @cached_property
     def equity(self) -> "pd.Series[float]":
         """At each close."""
         return pd.Series(self.equity_curve, self.index, name="equity", copy=False)
+
+    @cached_property
+    def returns(self) -> "pd.Series[float]":
+        """Of each bar, from the close before it."""
+        index = self.index[self._first_return :][: len(self.period_returns)]
+        return pd.Series(self.period_returns, index, name=self.name)
 
     @cached_property
     def positions(self) -> pd.DataFrame:
@@ -62,11 +109,13 @@ class Performance:
         return pd.DataFrame(columns, self.index)
 
     @cached_property
-    def holding(self) -> Self:
-        """Buying and holding over the same bars, from the same equity."""
-        settings = msgspec.structs.replace(self.settings, cash=self.starting_equity)
-        ledger = hold(self.tape, settings, self.ledger.first_step, self.ledger.last_step)
-        return type(self)("buy_and_hold", self.tape, settings, ledger)
+    def weights(self) -> pd.DataFrame:
+        """Each position's signed value as a share of the equity, in the shape of `positions`."""
+        equity = np.where(self.equity_curve > 0, self.equity_curve, np.nan)
+        columns = {self.tape.symbols[slot]: value / equity for slot, value in self.value_curves()}
+        return pd.DataFrame(columns, self.index, copy=False)
+
+    # The account
 
     @property
     def final_equity(self) -> float:
@@ -81,29 +130,43 @@ class Performance:
         return self.final_equity / self.starting_equity - 1
 
     @property
+    def max_drawdown(self) -> float:
+        return self._drawdown.depth
+
+    @property
     def times(self) -> NDArray[np.int64]:
+        """The scored timestamps, in microseconds."""
         return self.tape.times[self.ledger.first_step : self.ledger.last_step + 1]
 
     @property
     def index(self) -> pd.DatetimeIndex:
-        """The traded timestamps."""
         return self.tape.index[self.ledger.first_step : self.ledger.last_step + 1]
 
     @cached_property
     def periods_per_year(self) -> float | None:
-        """From the traded bars, if there are enough to tell: symbols listed since may have changed the calendar."""
+        """From the scored bars, if there are enough to tell: symbols listed since may have changed the calendar."""
         times = self.times
         if 1 < len(times) < len(self.tape) and times[-1] - times[0] >= YEAR // 2:
             return periods_per_year(times, self.tape.bar_length)
         return self.tape.periods_per_year
 
     @cached_property
-    def equity_curve(self) -> NDArray[np.float64]:
+    def equity_curve(self) -> Curve:
         return curves.equity_curve(self.tape, self.ledger)
 
+    def value_curves(self) -> Iterator[tuple[int, Curve]]:
+        """Each held symbol's slot, and its position's value at each close."""
+        for slot, fills in curves.fills_by_slot(self.ledger).items():
+            yield slot, curves._value_curve(self.tape, self.ledger, slot, fills)
+
     @cached_property
-    def returns(self) -> NDArray[np.float64]:
+    def period_returns(self) -> Curve:
         return metrics.simple_returns(metrics.with_opening(self.equity_curve, self.starting_equity))
+
+    @cached_property
+    def excess_returns(self) -> Curve:
+        """Over the risk-free rate."""
+        return self._excess(self.period_returns, self._first_return)
 
     @cached_property
     def exposure(self) -> curves.Exposure:
@@ -114,134 +177,176 @@ class Performance:
         return match_lots(self.tape, self.ledger)
 
     @cached_property
+    def trips(self) -> NDArray[np.void]:
+        parents = np.concatenate([[0], self.ledger.order_column("parent_id", np.int64)])
+        return find_round_trips(self.tape, self.ledger, parents)
+
+    # The comparison
+
+    @cached_property
+    def holding(self) -> Self:
+        """Holding the traded symbols over the same bars, from the same equity."""
+        return self._held(self.tape)
+
+    @cached_property
+    def benchmark(self) -> Benchmark:
+        chosen = self.run.benchmark
+        if isinstance(chosen, DatedValues):
+            return follow_prices(chosen, self.times, self.tape.bar_length, self.starting_equity)
+        held = self.holding if chosen == HOLDING else self._held(trading_only(self.tape, {chosen} - {CASH}))
+        return Benchmark(chosen, held.starting_equity, held.equity_curve)
+
+    @cached_property
+    def paired_returns(self) -> tuple[Curve, Curve]:
+        """Its own excess returns and the benchmark's, on the same bars. Those of cash are zero."""
+        own, first = self.excess_returns, self._first_return
+        if self.run.benchmark == CASH:
+            return own, np.zeros(len(own))
+        curve = self.benchmark.equity_curve
+        market = metrics.with_opening(curve, self.starting_equity)
+        if first and len(market) > len(curve):
+            own, first = self._excess(np.pad(self.period_returns, (1, 0)), 0), 0
+        elif not first and len(market) == len(curve):
+            market = np.concatenate([[self.starting_equity], curve])
+        market = self._excess(metrics.simple_returns(market), first)
+        shared = min(len(own), len(market))  # a wiped-out account's end early
+        return own[:shared], market[:shared]
+
+    @property
+    def matched_curve(self) -> Curve | None:
+        """The equity from keeping the strategy's average net exposure in the benchmark, and the rest in cash."""
+        share, start = self.summary["net_exposure"], self.starting_equity
+        if share is None or self.run.benchmark == CASH:
+            return None
+        return np.asarray(start + share * (self.benchmark.equity_curve - start))
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        tape, ledger, bars = self.tape, self.ledger, len(self.times)
+        figures = {
+            "start": tape.time_at(ledger.first_step).isoformat() if bars else None,
+            "end": tape.time_at(ledger.last_step).isoformat() if bars else None,
+            "bars": bars,
+            "periods_per_year": self.periods_per_year,
+            **self._money(),
+            **self._risk(),
+            **self._comparison(),
+            **self._trading(),
+            "gap_fill": self.settings.gap_fill,
+            "ambiguous_bars": ledger.ambiguous_bars,
+            "max_volume_share": largest_volume_share(tape, ledger),
+            "wiped_out": None if ledger.wiped_out_step == NEVER else tape.time_at(ledger.wiped_out_step).isoformat(),
+        }
+        notes = sorted(self.notes, key=lambda note: note in tape.notes)  # those on the data are the most routine
+        return figures | {"notes": [*warnings(figures, tape, ledger), *self.benchmark.notes, *notes]}
+
+    @cached_property
     def verdict(self) -> Verdict:
-        """Whether it beat holding by more than luck, with bootstrap intervals."""
-        entries = len(np.unique(self.lots["entry_order"]))
-        return judge(self.summary, self.returns, self.equity_curve, self.holding.equity_curve, entries, self.notes)
-
-
-def _summarise(result: Performance) -> dict[str, Any]:
-    tape, ledger = result.tape, result.ledger
-    bars = ledger.last_step + 1 - ledger.first_step
-    figures = {
-        "start": tape.time_at(ledger.first_step).isoformat() if bars else None,
-        "end": tape.time_at(ledger.last_step).isoformat() if bars else None,
-        "bars": bars,
-        "periods_per_year": result.periods_per_year,
-        **_account(result),
-        **_risk(result),
-        **_against_holding(result),
-        **_trading(result),
-        "gap_fill": result.settings.gap_fill,
-        "ambiguous_bars": ledger.ambiguous_bars,
-        "max_volume_share": _largest_volume_share(tape, ledger),
-        "wiped_out": None if ledger.wiped_out_step == NEVER else tape.time_at(ledger.wiped_out_step).isoformat(),
-    }
-    return figures | {"notes": [*result.notes, *_warnings(figures)]}
-
-
-def _account(result: Performance) -> dict[str, Any]:
-    ledger, lots = result.ledger, result.lots
-    closed = lots["exit_order"] > 0
-    interest = float(ledger.interest["amount"].sum())
-    return {
-        "starting_equity": result.starting_equity,
-        "final_equity": ledger.final_equity,
-        "final_cash": ledger.final_cash,
-        "total_return": result.total_return,
-        "realized_pnl": float(lots["pnl"][closed].sum()) - interest,
-        "unrealized_pnl": float(lots["pnl"][~closed].sum()),
-        "fees": float(ledger.fills["fee"].sum()),
-        "interest": interest,
-    }
-
-
-def _risk(result: Performance) -> dict[str, Any]:
-    tape, ledger, returns, per_year = result.tape, result.ledger, result.returns, result.periods_per_year
-    falls = metrics.drawdowns(metrics.with_opening(result.equity_curve, result.starting_equity))
-    peak, end = metrics.longest_drawdown(falls)
-    first = ledger.last_step + 1 - len(falls)
-    days = (tape.times[max(first + end, 0)] - tape.times[max(first + peak, 0)]) / DAY if end > peak else 0.0
-    cagr = metrics.compounded(1 + result.total_return, ratio(per_year, len(falls) - 1))
-    return {
-        "cagr": cagr,
-        "volatility": metrics.volatility(returns, per_year),
-        "sharpe": metrics.sharpe(returns, per_year),
-        "sortino": metrics.sortino(returns, per_year),
-        "calmar": ratio(cagr, -float(falls.min())),
-        "max_drawdown": float(falls.min()),
-        "max_drawdown_bars": end - peak,
-        "max_drawdown_days": float(days),
-    }
-
-
-def _against_holding(result: Performance) -> dict[str, Any]:
-    holding, equity, exposure = result.holding, result.equity_curve, result.exposure
-    own, market = result.returns, holding.returns
-    # Either may lack the first bar's return, which was then zero; a wiped-out account's end early.
-    own_lead = len(metrics.with_opening(equity, result.starting_equity)) - len(equity)
-    market_lead = len(metrics.with_opening(holding.equity_curve, holding.starting_equity)) - len(equity)
-    if own_lead != market_lead:
-        own, market = np.pad(own, (1 - own_lead, 0)), np.pad(market, (1 - market_lead, 0))
-    shared = min(len(own), len(market))
-    alpha, beta = metrics.alpha_and_beta(own[:shared], market[:shared], result.periods_per_year)
-
-    solvent = slice(None) if not len(equity) or equity.min() > 0 else equity > 0
-    net, gross = (
-        defined((value[solvent] / equity[solvent]).mean()) if len(equity[solvent]) else None
-        for value in (exposure.net, exposure.gross)
-    )
-    return {
-        "buy_and_hold_return": holding.total_return,
-        "exposure_matched_return": None if net is None else net * holding.total_return + 0.0,
-        "alpha": alpha,
-        "beta": beta,
-        "exposure": gross,
-        "time_in_market": ratio(int(np.count_nonzero(exposure.gross)), len(equity)),
-    }
-
-
-def _trading(result: Performance) -> dict[str, Any]:
-    ledger, equity = result.ledger, result.equity_curve
-    pnl = result.lots["pnl"][result.lots["exit_order"] > 0]
-    traded = float((np.abs(ledger.fills["qty"]) * ledger.fills["price"]).sum())
-    mean_equity = max(float(equity.mean()), 0.0) if len(equity) else None
-    return {
-        "fills": len(ledger.fills),
-        "orders": len(ledger.orders),
-        "rejected": int(np.count_nonzero(ledger.order_column("state", np.int8) == REJECTED)),
-        "forced_exits": int(np.count_nonzero(ledger.order_column("cause", np.int8) == MARGIN_CALL)),
-        "trades": len(pnl),
-        "win_rate": ratio(int(np.count_nonzero(pnl > 0)), len(pnl)),
-        "profit_factor": ratio(float(pnl[pnl > 0].sum()), -float(pnl[pnl < 0].sum())),
-        "turnover": ratio(ratio(traded, mean_equity), ratio(len(equity), result.periods_per_year)),
-    }
-
-
-def _largest_volume_share(tape: Tape, ledger: Ledger) -> float | None:
-    """Of all a symbol's fills on one bar. Bars without volume are left out."""
-    largest = None
-    for slot, fills in curves.fills_by_slot(ledger).items():
-        if len(fills):
-            series, firsts = tape.series[slot], np.flatnonzero(np.diff(fills["step"], prepend=-2))
-            steps = fills["step"][firsts]
-            volume = series.volume[steps if len(series) == len(tape) else series.times.searchsorted(tape.times[steps])]
-            if volume.any():
-                units = np.add.reduceat(np.abs(fills["qty"]), firsts)
-                largest = max(largest or 0.0, float((units[volume > 0] / volume[volume > 0]).max()))
-    return largest
-
-
-def _warnings(figures: dict[str, Any]) -> list[str]:
-    notes = []
-    if figures["wiped_out"]:
-        notes.append(f"The account was wiped out on the bar of {figures['wiped_out']}, and stopped trading.")
-    if figures["forced_exits"]:
-        notes.append(f"Positions closed by force at the maintenance margin: {figures['forced_exits']}.")
-    if figures["rejected"]:
-        notes.append(
-            f"Orders rejected: {figures['rejected']} of {figures['orders']}; the orders table gives each reason."
+        """Whether it beat the benchmark by more than luck, with bootstrap intervals."""
+        return judge(
+            self.summary,
+            self.excess_returns,
+            self.equity_curve,
+            self.benchmark.equity_curve,
+            self.matched_curve,
+            entries=len(np.unique(self.lots["entry_order"])),
+            notes=self.notes,
+            caveats=self.finish_check(),
         )
-    if (figures["max_volume_share"] or 0) > 1:
-        notes.append(f"One bar's fills were {figures['max_volume_share']:,.1f} times its volume; see max_volume_share.")
-    return notes
+
+    def _held(self, tape: Tape) -> Self:
+        settings = msgspec.structs.replace(self.settings, cash=self.starting_equity)
+        ledger = hold(tape, settings, self.ledger.first_step, self.ledger.last_step)
+        return type(self)("buy_and_hold", tape, settings, ledger, run=self.run)
+
+    @property
+    def _first_return(self) -> int:
+        """The first bar has a return only if it already changed the equity."""
+        return int(not len(self.times) or self.equity_curve[0] == self.starting_equity)
+
+    def _excess(self, returns: Curve, first: int) -> Curve:
+        times = self.times[first:][: len(returns)]
+        return (
+            returns - risk_free_returns(rate, times, self.periods_per_year) if (rate := self.run.risk_free) else returns
+        )
+
+    @cached_property
+    def _drawdown(self) -> metrics.Drawdown:
+        return metrics.drawdown(metrics.with_opening(self.equity_curve, self.starting_equity))
+
+    @property
+    def _compounding_periods(self) -> float | None:
+        """The bars in a year, unless the run is too short to say what a year would make."""
+        times = self.times
+        return self.periods_per_year if len(times) and times[-1] - times[0] >= _SHORTEST_COMPOUNDED else None
+
+    # The summary's parts
+
+    def _money(self) -> dict[str, Any]:
+        ledger, lots = self.ledger, self.lots
+        closed = lots["exit_order"] > 0
+        interest = float(ledger.interest["amount"].sum())
+        return {
+            "starting_equity": self.starting_equity,
+            "final_equity": ledger.final_equity,
+            "final_cash": ledger.final_cash,
+            "total_return": self.total_return,
+            "realized_pnl": float(lots["pnl"][closed].sum()) - interest,
+            "unrealized_pnl": float(lots["pnl"][~closed].sum()),
+            "fees": float(ledger.fills["fee"].sum()),
+            "interest": interest,
+        }
+
+    def _risk(self) -> dict[str, Any]:
+        per_year, (depth, peak, end) = self.periods_per_year, self._drawdown
+        times, first = self.tape.times, self.ledger.first_step - 1 + self._first_return
+        days = (times[max(first + end, 0)] - times[max(first + peak, 0)]) / DAY if end > peak else 0.0
+        per_run = ratio(self._compounding_periods, len(self.times) - self._first_return)
+        cagr = metrics.compounded(1 + self.total_return, per_run)
+        rewarded = per_year if len(self.lots) else None  # interest alone is no reward for risk
+        return {
+            "cagr": cagr,
+            "volatility": metrics.volatility(self.period_returns, per_year),
+            "sharpe": metrics.sharpe(self.excess_returns, rewarded),
+            "sortino": metrics.sortino(self.excess_returns, rewarded),
+            "calmar": ratio(cagr, -depth),
+            "max_drawdown": depth,
+            "max_drawdown_bars": end - peak,
+            "max_drawdown_days": float(days),
+        }
+
+    def _comparison(self) -> dict[str, Any]:
+        equity, exposure, benchmark = self.equity_curve, self.exposure, self.benchmark
+        alpha, beta = metrics.alpha_and_beta(*self.paired_returns, self._compounding_periods)
+        solvent = slice(None) if not len(equity) or equity.min() > 0 else equity > 0
+        net, gross = (
+            defined((value[solvent] / equity[solvent]).mean()) if len(equity[solvent]) else None
+            for value in (exposure.net, exposure.gross)
+        )
+        return {
+            "benchmark": benchmark.name,
+            "benchmark_return": benchmark.total_return,
+            "buy_and_hold_return": self.holding.total_return,
+            "exposure_matched_return": None if net is None else net * benchmark.total_return + 0.0,
+            "alpha": alpha,
+            "beta": beta,
+            "exposure": gross,
+            "net_exposure": net,
+            "time_in_market": ratio(int(np.count_nonzero(exposure.gross)), len(equity)),
+        }
+
+    def _trading(self) -> dict[str, Any]:
+        ledger, equity = self.ledger, self.equity_curve
+        pnl = self.trips["pnl"][self.trips["exit_order"] > 0]
+        traded = float((np.abs(ledger.fills["qty"]) * ledger.fills["price"]).sum())
+        mean_equity = max(float(equity.mean()), 0.0) if len(equity) else None
+        return {
+            "fills": len(ledger.fills),
+            "orders": len(ledger.orders),
+            "rejected": int(np.count_nonzero(ledger.order_column("state", np.int8) == REJECTED)),
+            "forced_exits": int(np.count_nonzero(ledger.order_column("cause", np.int8) == MARGIN_CALL)),
+            "trades": len(pnl),
+            "win_rate": ratio(int(np.count_nonzero(pnl > 0)), len(pnl)),
+            "profit_factor": ratio(float(pnl[pnl > 0].sum()), -float(pnl[pnl < 0].sum())),
+            "turnover": ratio(ratio(traded, mean_equity), ratio(len(equity), self.periods_per_year)),
+        }

@@ -14,7 +14,6 @@ from engine.core.strategy import Strategy
 from engine.core.trader import Trader
 from engine.terminal import figure, printable, table
 
-HEADINGS = ("Scenario", "Return", "Sharpe", "Fills", "Against holding", "Change")
 _LEAST_STEP = 0.0005  # of slippage and of epsilon, since twice nothing is no test
 _RANGE_SHARE = 0.1  # of the usual bar's range, added to epsilon
 _VOLUME_SHARE = 0.01
@@ -22,7 +21,7 @@ _LARGEST_SHARE = 0.99
 
 
 class Outcome(msgspec.Struct, frozen=True):
-    """One scenario's figures. Holding suffers the same rules."""
+    """One scenario's figures. Holding, or a symbol that is the benchmark, suffers the same rules."""
 
     scenario: str
     change: str
@@ -30,7 +29,9 @@ class Outcome(msgspec.Struct, frozen=True):
     buy_and_hold_return: float | None = None
     sharpe: float | None = None
     fills: int | None = None
-    against_holding: str = "n/a"
+    against_holding: str = "n/a"  # or against the benchmark, if that is another
+    benchmark: str = "holding"
+    benchmark_return: float | None = None
 
 
 def stress_test(result: Performance, new_strategy: Callable[[], Strategy]) -> list[Outcome]:
@@ -52,8 +53,12 @@ def stress_test(result: Performance, new_strategy: Callable[[], Strategy]) -> li
     return outcomes
 
 
+def stress_headings(outcomes: Sequence[Outcome]) -> list[str]:
+    return ["Scenario", "Return", "Sharpe", "Fills", f"Against {outcomes[0].benchmark if outcomes else ''}", "Change"]
+
+
 def stress_rows(outcomes: Sequence[Outcome]) -> list[list[str]]:
-    """A row of text for each outcome, under HEADINGS."""
+    """A row of text for each outcome, under `stress_headings`."""
     return [
         [
             one.scenario,
@@ -80,15 +85,15 @@ def stress_finding(outcomes: Sequence[Outcome]) -> str:
 
 
 def stressed_verdict(verdict: Verdict, outcomes: Sequence[Outcome]) -> Verdict:
-    """An edge that a scenario turns into a loss, or into a loss to holding, is not proven."""
-    floors = [(one.total_return, max(one.buy_and_hold_return or 0.0, 0.0)) for one in outcomes]
+    """An edge that a scenario turns into a loss, or into a loss to the benchmark, is not proven."""
+    floors = [(one.total_return, max(one.benchmark_return or 0.0, 0.0)) for one in outcomes]
     if verdict.finding == "edge" and any(made is not None and made <= floor for made, floor in floors):
-        return replace(verdict, finding="unproven", headline="Beat holding, but not under harsher fills")
+        return replace(verdict, finding="unproven", headline=f"Beat {verdict.benchmark}, but not under harsher fills")
     return verdict
 
 
 def stress_text(name: str, outcomes: Sequence[Outcome]) -> str:
-    rows = table(HEADINGS, stress_rows(outcomes), left=(0, len(HEADINGS) - 1), rule=False)
+    rows = table(stress_headings(outcomes), stress_rows(outcomes), left=(0, 5), rule=False)
     return f"{printable(name)} under stress. {stress_finding(outcomes)}\n{rows}"
 
 
@@ -133,5 +138,6 @@ def _describe(changes: dict[str, Any]) -> str:
 
 
 def _outcome(scenario: str, change: str, result: Performance) -> Outcome:
-    figures = {key: result.summary[key] for key in ("total_return", "buy_and_hold_return", "sharpe", "fills")}
+    keys = ("total_return", "buy_and_hold_return", "sharpe", "fills", "benchmark", "benchmark_return")
+    figures = {key: result.summary[key] for key in keys}
     return Outcome(scenario, change, **figures, against_holding=standing(result.summary))

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from engine.analysis import metrics
 from engine.analysis.holding import hold
 from engine.analysis.performance import Performance
-from engine.analysis.verdict import matched_curve, matched_share
 from engine.market.tape import Tape
 from engine.report.figures import GREY, GRID, INK, Figure, Panel, Trace, colour_of, line, stack
 from engine.report.thinning import LINE_POINTS
@@ -72,9 +71,9 @@ def account_panels(result: Performance, colour: str) -> list[Panel]:
     """One strategy beside holding, in full and at its own exposure; its drawdown; and its position."""
     own, held = (result, result.name, {"color": colour}), (result.holding, "holding", _HOLDING)
     equities = [_equity_line(*own), _equity_line(*held)]
-    matched = matched_curve(result.summary, result.holding.equity_curve)
+    matched = result.matched_curve
     if matched is not None:
-        name = f"holding at {matched_share(result.summary):.0%} exposure"
+        name = f"holding at {result.summary['net_exposure']:.0%} exposure"
         equities.append(line(name, traded_times(result), matched, {"color": GREY, "width": 1.2}))
     return [
         _equity_panel(equities),

@@ -1,34 +1,46 @@
 """Results as JSON and CSV files."""
 
+import csv
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
-from pyarrow import csv
+import pyarrow.csv
 
 from engine.analysis.performance import Performance
 from engine.outputs import json_bytes
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_OPTIONS = csv.WriteOptions(quoting_header="none")
 
 
 def write_tables(results: Sequence[Performance], folder: Path) -> None:
     """`summary.json`, and each strategy's CSV files."""
-    summaries = {result.name: result.summary for result in results}
+    summaries = {result.name: result.summary | {"verdict": result.verdict.as_json()} for result in results}
     (folder / "summary.json").write_bytes(json_bytes(summaries))
     for result in results:
         (folder / result.name).mkdir()
-        tables = {"fills": result.fills, "orders": result.orders, "trades": result.trades}
-        for name, table in (tables | {"equity": result.equity.reset_index()}).items():
+        tables = {
+            "fills": result.fills,
+            "orders": result.orders,
+            "trades": result.trades,
+            "round_trips": result.round_trips,
+            "equity": result.equity.reset_index(),
+            "holdings": result.weights.reset_index(allow_duplicates=True),
+        }
+        for name, table in tables.items():
             write_csv(table, folder / result.name / f"{name}.csv")
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     """Numbers keep every digit. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    columns = [_cells(values) for _, values in table.items()]
-    csv.write_csv(pa.table(columns, names=[_as_text(str(name)) for name in table.columns]), str(path), _OPTIONS)
+    header = io.StringIO()
+    csv.writer(header, lineterminator="\n").writerow(_as_text(str(name)) for name in table.columns)
+    columns = {str(place): _cells(values) for place, (_, values) in enumerate(table.items())}
+    with path.open("wb") as file:
+        file.write(header.getvalue().encode(errors="replace"))
+        pyarrow.csv.write_csv(pa.table(columns), file, pyarrow.csv.WriteOptions(include_header=False))
 
 
 def _cells(values: "pd.Series[float]") -> pa.Array:

@@ -8,11 +8,11 @@ from engine.report.candles import CandleCharts
 from engine.report.equity import account_panels
 from engine.report.figures import colour_of, stack
 from engine.report.shell import Table, render
-from engine.report.text import HEADINGS, comparison_notes, comparison_rows, describe_run
+from engine.report.text import comparison_notes, comparison_rows, describe_run, headings
 
 
 def result_html(result: Performance) -> str:
-    table = Table(HEADINGS, comparison_rows([result]))
+    table = Table(headings([result]), comparison_rows([result]))
     notes = comparison_notes([result])
     return render("notebook.html", lead=describe_run(result), comparison=table, verdict=result.verdict, notes=notes)
 

@@ -8,8 +8,7 @@ from typing import Any
 from engine.analysis import bootstrap
 from engine.analysis.bootstrap import Interval
 from engine.analysis.performance import Performance
-from engine.analysis.stress import HEADINGS as STRESS_HEADINGS
-from engine.analysis.stress import Outcome, stress_finding, stress_rows, stressed_verdict
+from engine.analysis.stress import Outcome, stress_finding, stress_headings, stress_rows, stressed_verdict
 from engine.analysis.verdict import overall_finding
 from engine.errors import UserError
 from engine.report import listings
@@ -18,7 +17,7 @@ from engine.report.equity import Period, account_panels, longest, overview, spli
 from engine.report.figures import colour_of, stack
 from engine.report.provenance import provenance
 from engine.report.shell import Section, Table, write_template
-from engine.report.text import HEADINGS, comparison_notes, comparison_rows, describe_run
+from engine.report.text import comparison_notes, comparison_rows, describe_run, headings
 
 __all__ = ["Period", "Section", "Table", "split_periods", "write_report"]
 
@@ -51,7 +50,7 @@ def write_report(
         title=title,
         lead=describe_run(main),
         overall=overall_finding([strategy["verdict"] for strategy in strategies]),
-        comparison=Table(HEADINGS, comparison_rows(results)),
+        comparison=Table(headings(results), comparison_rows(results)),
         notes=[*halts, *comparison_notes(results)],
         overview=overview(results, periods) if main.summary["bars"] else None,
         strategies=strategies,
@@ -84,7 +83,7 @@ def _strategy(result: Performance, colour: str, among: int, outcomes: Sequence[O
         "symbols": listings.symbol_table(result),
         "trades": trades,
         "trades_note": trades_note,
-        "stress": Table(STRESS_HEADINGS, stress_rows(outcomes), left=(0, 5)),
+        "stress": Table(stress_headings(outcomes), stress_rows(outcomes), left=(0, 5)),
         "stress_finding": stress_finding(outcomes) if outcomes else "",
     }
 

@@ -9,7 +9,8 @@ from engine.analysis.performance import Performance
 from engine.report.heatmap import Scores, heat_map
 from engine.report.page import Period, split_periods, write_report
 from engine.report.shell import Section, Table, write_page
-from engine.report.text import HEADINGS, comparison_notes, comparison_rows, describe_run
+from engine.report.text import comparison_notes, comparison_rows, describe_run
+from engine.report.text import headings as comparison_headings
 
 _MOST_MAPS = 6
 
@@ -37,7 +38,9 @@ def write_sweep_pages(sweep: SweepPage, folder: Path) -> None:
         sections.append(Section("Notes", sweep.notes))
     if test:
         lines = [describe_run(test), *comparison_notes([test]), "The full account is in report.html."]
-        sections.append(Section("The winner on the test bars", lines, Table(HEADINGS, comparison_rows([test]))))
+        sections.append(
+            Section("The winner on the test bars", lines, Table(comparison_headings([test]), comparison_rows([test])))
+        )
     varied = sweep.scores.varied
     for pair in islice(combinations(varied, min(len(varied), 2)), _MOST_MAPS):
         caption = "Each cell shows its best trial, and the winner is boxed. Trust a plateau more than a lone peak."

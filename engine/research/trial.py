@@ -80,7 +80,7 @@ class Job:
             release(strategy)
 
     def _measure(self, result: Result, model: bytes | None) -> Outcome:
-        returns, ledger = result.returns, result.ledger
+        returns, ledger = result.excess_returns, result.ledger
         period_sharpe, per_year = metrics.sharpe(returns), result.periods_per_year
         outcome = Outcome(
             sharpe=period_sharpe * math.sqrt(per_year) if period_sharpe is not None and per_year else None,

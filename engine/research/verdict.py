@@ -70,14 +70,14 @@ def judge(winner: Result, outcomes: Collection[Outcome], settings: SweepSettings
     count, per_year = len(outcomes), winner.periods_per_year
     sharpes = np.sort([one.period_sharpe for one in outcomes if one.period_sharpe is not None])
     variance = float(sharpes.var(ddof=1)) if len(sharpes) > 1 else 0.0
-    own = moments(winner.returns)
-    enough = len(winner.returns) >= FEWEST_RETURNS
+    own = moments(winner.excess_returns)
+    enough = len(winner.excess_returns) >= FEWEST_RETURNS
     return Verdict(
         trials=count,
         level=settings.level,
         deflated_sharpe=deflated_sharpe(own, count, variance) if own else None,
         luck_sharpe=luck_threshold(count, variance) * per_year**0.5 if per_year else None,
-        pbo=_pbo(outcomes, settings.blocks) if len(winner.returns) >= 2 * settings.blocks else None,
+        pbo=_pbo(outcomes, settings.blocks) if len(winner.excess_returns) >= 2 * settings.blocks else None,
         p_sharpe=chance_of_luck(own, count) if enough else 1.0,
         p_alpha=chance_of_luck(moments(_beyond_market(winner)), count) if enough else 1.0,
         fitted_before=any(note.startswith(IN_SAMPLE) for note in winner.notes),

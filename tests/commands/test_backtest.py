@@ -10,6 +10,7 @@ from engine.config import Split, load_config
 from tests.commands.helpers import CONFIG, command, python
 from tests.conftest import ROOT
 
+TABLES = {"fills", "orders", "trades", "round_trips", "equity", "holdings"}
 OWN = """
 from engine import Strategy
 from .sizes import UNITS
@@ -50,7 +51,7 @@ def test_the_main_job(capsys):
         row = next(line for line in printed.splitlines() if line.startswith(name))
         assert f"{summary['total_return']:+.2%}" in row
         assert ("loses" in row) == (summary["total_return"] < summary["buy_and_hold_return"] - 5e-5)
-        assert {path.stem for path in Path("runs/sp500-1", name).iterdir()} == {"fills", "orders", "trades", "equity"}
+        assert {path.stem for path in Path("runs/sp500-1", name).iterdir()} == TABLES
     assert Path("runs/sp500-1/report.html").is_file()
 
 
@@ -61,7 +62,12 @@ def test_the_files_hold_what_run_returns(config):
     fills = pd.read_csv("out/sma_cross/fills.csv", parse_dates=["time"])
     for column in ("time", "side", "qty", "price", "fee"):
         assert list(fills[column]) == list(result.fills[column])
-    assert json.loads(Path("out/summary.json").read_text()) == {"sma_cross": result.summary}
+    summary = json.loads(Path("out/summary.json").read_text())["sma_cross"]
+    verdict = summary.pop("verdict")
+    assert summary == result.summary
+    assert verdict["headline"] == result.verdict.headline
+    assert verdict["sharpe"] == dict(zip(("low", "estimate", "high"), result.verdict.sharpe, strict=True))
+    assert list(pd.read_csv("out/sma_cross/holdings.csv")["sp500"]) == pytest.approx(list(result.weights["sp500"]))
 
 
 def test_each_run_gets_a_new_folder(config):

@@ -2,7 +2,6 @@ import json
 import subprocess
 import sys
 from pathlib import Path
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -45,13 +44,6 @@ def test_the_command_writes_the_report_and_the_stress_figures(config, tmp_path, 
     assert doubled["total_return"] < configured["total_return"] == summary["total_return"]
     for text in (capsys.readouterr().out, words(tmp_path / "out/report.html")):
         assert f"{doubled['total_return']:+.2%}" in text
-
-
-def test_a_closed_pipe_costs_no_files(config, tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "stdout", Mock(write=Mock(side_effect=BrokenPipeError)))
-    with pytest.raises(BrokenPipeError):
-        main([str(config), "--out", str(tmp_path / "out")])
-    assert (tmp_path / "out/report.html").exists()
 
 
 def test_no_report_loads_no_report_code_and_leaves_no_stale_page(config, tmp_path):

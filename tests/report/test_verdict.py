@@ -5,7 +5,7 @@ import pytest
 
 from engine import run
 from engine.analysis.bootstrap import sharpe_interval, sum_interval
-from engine.analysis.verdict import Verdict, matched_curve, overall_finding
+from engine.analysis.verdict import Verdict, overall_finding
 from engine.rl.model_file import Period
 from engine.rl.notes import on_dates
 from tests.report.helpers import Bet, Fader, Idle, autoregressive, awkward_runs, from_closes, market
@@ -63,9 +63,7 @@ def test_a_real_edge_is_found_and_agrees_with_the_summary():
     assert verdict.sharpe.estimate == summary["sharpe"]
     assert verdict.over_holding.estimate == pytest.approx(summary["total_return"] - summary["buy_and_hold_return"])
     assert verdict.over_matched.estimate == pytest.approx(summary["total_return"] - summary["exposure_matched_return"])
-    assert matched_curve(summary, result.holding.equity_curve)[-1] / 100_000 - 1 == pytest.approx(
-        summary["exposure_matched_return"]
-    )
+    assert result.matched_curve[-1] / 100_000 - 1 == pytest.approx(summary["exposure_matched_return"])
 
 
 def test_a_model_on_its_own_training_bars_has_no_edge():

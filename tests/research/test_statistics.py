@@ -77,7 +77,7 @@ def test_the_verdict_keeps_its_level_where_the_winners_own_p_value_does_not():
     options = {"test": 0, "taker_fee": 0, "level": 0.2, "blocks": 4, "workers": 1}
     results = [run_sweep(fair(300, seed), Swing, grid, **options) for seed in range(30)]
     assert np.mean([result.verdict.significant for result in results]) <= 0.2
-    assert np.mean([chance_of_luck(moments(result.winner.returns), 1) <= 0.2 for result in results]) > 0.4
+    assert np.mean([chance_of_luck(moments(result.winner.excess_returns), 1) <= 0.2 for result in results]) > 0.4
 
 
 def test_it_finds_the_edge_among_trials_that_lose_as_surely():

@@ -33,7 +33,7 @@ def test_the_deflated_sharpe_ratio_counts_every_trial_in_the_store(bars, tmp_pat
     second = run_sweep(bars, Cross, {"fast": [4, 5]}, store=tmp_path, workers=1)
     sharpes = np.array([*first.trials["sharpe"], second.trials["sharpe"][2]]) / second.winner.tape.periods_per_year**0.5
     assert (len(second.trials), second.verdict.trials) == (2, 4)
-    expected = deflated_sharpe(moments(second.winner.returns), 4, sharpes.var(ddof=1))
+    expected = deflated_sharpe(moments(second.winner.excess_returns), 4, sharpes.var(ddof=1))
     assert second.verdict.deflated_sharpe == pytest.approx(expected)
 
 
