@@ -5,6 +5,7 @@ import atexit
 import gc
 import sys
 import tomllib
+import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -42,6 +43,7 @@ def run_command(main: Callable[[list[str]], int | None], arguments: list[str] | 
     # Searching pandas's modules for garbage, as they load and again at exit, is a fifth of a short command.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    sys.excepthook = _print_traceback
     try:
         status = main(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()
@@ -55,6 +57,12 @@ def run_command(main: Callable[[list[str]], int | None], arguments: list[str] | 
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         sys.exit(130)
+
+
+def _print_traceback(kind: object, error: BaseException, frames: object) -> None:
+    """It may quote a symbol or a cell of a file."""
+    lines = "".join(traceback.format_exception(error)).splitlines()
+    print(*map(terminal.printable, lines), sep="\n", file=sys.stderr)
 
 
 def apply_overrides(table: dict[str, Any], overrides: list[str]) -> None:

@@ -154,7 +154,7 @@ def test_a_closed_pipe_costs_no_files():
 def test_control_characters_do_not_reach_the_terminal(capsys):
     class Noisy(Scripted):
         def on_bar(self, bar):
-            self.note("one\x1b]0;title\x07\rtwo\x9b")
+            self.add_note("one\x1b]0;title\x07\rtwo\x9b")
 
     print(run({"A\x1b[2J\n": random_bars(0)}, Noisy))
     assert command("backtest", "no\x1b[31m.toml") == 2
