@@ -1,15 +1,14 @@
 """Joins each symbol's candles into complete timestamps, and gives each out once and in order."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
-import msgspec
 import structlog
 
 from engine.core.feed import Candle, Moment
 from engine.data.exchange_settings import ExchangeSettings
 
-from .grid import Grid, show_time
+from .timeframe import Timeframe, show_time
 
 log = structlog.get_logger()
 
@@ -20,15 +19,15 @@ _LATE_AFTER_MS = 60_000
 
 
 class Assembler:
-    def __init__(self, settings: ExchangeSettings, grid: Grid, after_ms: int, started_ms: int) -> None:
+    def __init__(self, settings: ExchangeSettings, timeframe: Timeframe, after_ms: int, started_ms: int) -> None:
         self.committed_ms = after_ms
         self.newest: dict[str, int] = {}  # the opening time of each symbol's latest candle
         self._symbols = settings.symbols
-        self._grid = grid
+        self._timeframe = timeframe
         self._after_ms = after_ms
         self._started_ms = started_ms
         self._grace_ms = settings.grace * 1000
-        self.patience_ms = max(settings.patience, settings.grace) * 1000
+        self._patience_ms = settings.patience_ms
         self._second_look = min(settings.patience, _SECOND_LOOK)
         self._pending: dict[int, dict[str, Candle]] = {}
         self._first_seen: dict[int, float] = {}
@@ -37,8 +36,8 @@ class Assembler:
     def since_ms(self, symbol: str) -> int:
         """Where a symbol's next request starts: before all that is uncommitted, except in a long backfill."""
         newest = self.newest.get(symbol, 0)
-        is_backfill = newest > self._grid.shift(self.committed_ms, _LONG_BACKFILL)
-        return self._grid.shift(newest if is_backfill else self.committed_ms, -_WATCHED_CANDLES)
+        is_backfill = newest > self._timeframe.shift(self.committed_ms, _LONG_BACKFILL)
+        return self._timeframe.shift(newest if is_backfill else self.committed_ms, -_WATCHED_CANDLES)
 
     def add(self, candles: Iterable[Candle]) -> None:
         for candle in candles:
@@ -49,15 +48,27 @@ class Assembler:
             else:
                 self._review(candle)
 
-    def release(self, now_ms: int) -> list[Moment]:
-        """The timestamps that are complete, or have waited long enough. Each symbol must just have been polled."""
+    def waiting(self, symbol: str) -> list[int]:
+        """The opening times of the symbol's candles that have not been given out."""
+        return sorted(time_ms for time_ms, found in self._pending.items() if symbol in found)
+
+    def discard(self, symbol: str, time_ms: int) -> None:
+        del self._pending[time_ms][symbol]
+        if not self._pending[time_ms]:
+            del self._pending[time_ms], self._first_seen[time_ms]
+
+    def release(self, now_ms: int, awaited: Set[str], before_ms: float) -> list[Moment]:
+        """The timestamps that hold all the `awaited` symbols, or have waited long enough.
+
+        Each symbol must just have been polled.
+        """
         moments = []
-        for time_ms in sorted(self._pending):
+        for time_ms in sorted(time_ms for time_ms in self._pending if time_ms < before_ms):
             found = self._pending[time_ms]
-            follows_gap = time_ms >= self._grid.shift(self.committed_ms, 2)
+            follows_gap = time_ms >= self._timeframe.shift(self.committed_ms, 2)
             is_new = time.monotonic() - self._first_seen[time_ms] < self._second_look
-            is_recent = now_ms < self._grid.close_of(time_ms) + self.patience_ms
-            if (follows_gap and is_new) or (len(found) < len(self._symbols) and (is_new or is_recent)):
+            is_recent = now_ms < self._timeframe.close_of(time_ms) + self._patience_ms
+            if (follows_gap and is_new) or (awaited - found.keys() and (is_new or is_recent)):
                 break
             candles = tuple(found[symbol] for symbol in self._symbols if symbol in found)
             moments.append(Moment(time_ms, candles, self._is_late(time_ms, now_ms)))
@@ -70,24 +81,24 @@ class Assembler:
         return moments
 
     def _is_late(self, time_ms: int, now_ms: int) -> bool:
-        final_ms = self._grid.close_of(time_ms) + self._grace_ms
-        return final_ms < self._started_ms or now_ms >= final_ms + min(self._grid.length_ms, _LATE_AFTER_MS)
+        final_ms = self._timeframe.close_of(time_ms) + self._grace_ms
+        return final_ms < self._started_ms or now_ms >= final_ms + min(self._timeframe.length_ms, _LATE_AFTER_MS)
 
     def _watch(self, moments: list[Moment]) -> None:
         for moment in moments[-_WATCHED_CANDLES - 1 :]:
             self._watched.update(((candle.symbol, candle.time_ms), candle) for candle in moment.candles)
-        oldest = self._grid.shift(self.committed_ms, -_WATCHED_CANDLES)
+        oldest = self._timeframe.shift(self.committed_ms, -_WATCHED_CANDLES)
         self._watched = {key: candle for key, candle in self._watched.items() if candle.time_ms >= oldest}
 
     def _review(self, candle: Candle) -> None:
         known = self._watched.get((candle.symbol, candle.time_ms))
         self._watched[candle.symbol, candle.time_ms] = candle
         facts = {"symbol": candle.symbol, "time": show_time(candle.time_ms), "ohlcv": _values(candle)}
-        if known is not None and known != candle:
+        if known is not None and _values(known) != _values(candle):
             log.warning("candle revised, not traded again", **facts, was=_values(known))
         elif known is None and candle.time_ms > self._after_ms:
             log.warning("late candle, not traded", **facts)
 
 
 def _values(candle: Candle) -> tuple[float, ...]:
-    return msgspec.structs.astuple(candle)[2:7]
+    return candle.open, candle.high, candle.low, candle.close, candle.volume

@@ -3,14 +3,13 @@
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from engine.core.feed import FeedStatus, FeedStopped, Moment
 from engine.data.exchange_settings import ExchangeSettings
 
 from .poller import Poller
-from .rules import broker_defaults
 
 T = TypeVar("T")
 
@@ -19,12 +18,13 @@ _HEARTBEAT = 0.5
 
 
 class ExchangeFeed:
-    """Implements `engine.core.feed.Feed`."""
+    """Implements `Feed` and `FundedFeed` of `engine.core.feed`."""
 
     def __init__(self, settings: ExchangeSettings, stop: threading.Event) -> None:
         self._poller = Poller(settings)
         self.symbols = settings.symbols
         self.timeframe = str(settings.timeframe)
+        self._last_open_ms: dict[str, int] = {}
         self._stop = stop
         self._halt = threading.Event()  # ends the current worker
         self._one_worker = threading.Lock()
@@ -37,13 +37,16 @@ class ExchangeFeed:
         return self._poller.clock.estimate_ms()
 
     def broker_defaults(self) -> dict[str, object]:
-        return broker_defaults(self._answer(self._poller.rules))
+        return self._answer(self._poller.broker_defaults)
 
     def history(self, count: int) -> list[Moment]:
         return self._answer(lambda: self._poller.history(count))
 
+    def continue_from(self, last_open_ms: Mapping[str, int]) -> None:
+        self._last_open_ms = dict(last_open_ms)
+
     def stream(self, after_ms: int | None) -> Iterator[list[Moment]]:
-        for batches in self._in_background(lambda: self._poller.stream(after_ms)):
+        for batches in self._in_background(lambda: self._poller.stream(after_ms, self._last_open_ms)):
             yield [moment for batch in batches for moment in batch]
 
     def close(self) -> None:

@@ -1,118 +1,219 @@
 """A range of history: from the cache where it is there, and from the exchange where it is not."""
 
-import contextlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from msgspec.structs import replace
+from numpy.typing import NDArray
 
+from engine import terminal
 from engine.data.exchange_settings import ExchangeSettings
+from engine.data.funding import add_funding
 from engine.errors import UserError
+from engine.market.series import time_index
+from engine.market.timeframes import MILLISECOND
 
-from .cache import DamagedFile, Shelf, Span
-from .grid import Grid, show_time
-from .progress import Progress
-from .rules import Rules
+from .cache import CachedSeries, DamagedFile, Manifest, SymbolCache, times_ms
+from .markets import check_supported, is_perpetual
+from .timeframe import DAY_MS, Span, Timeframe, show_time
 
 if TYPE_CHECKING:
+    from .candles import Page
     from .client import Client
 
 _FOR_EVER_MS = 2**62
 
 
-def read_history(settings: ExchangeSettings) -> tuple[dict[str, pd.DataFrame], dict[str, Rules]]:
+def read_history(settings: ExchangeSettings) -> dict[str, pd.DataFrame]:
     settings.require("exchange", "symbols", "timeframe", "start")
-    wanted = Span(settings.start_ms or 0, _FOR_EVER_MS if settings.end_ms is None else settings.end_ms)
-    frames, rules = {}, {}
-    with contextlib.closing(_Fetcher(settings)) as fetcher:
+    check_supported(str(settings.exchange), settings.symbols)
+    frames = {}
+    with closing(_Downloader(settings)) as downloader:
         for symbol in settings.symbols:
             try:
-                frames[symbol], rules[symbol] = _read_symbol(fetcher, symbol, wanted)
+                frames[symbol] = downloader.bars(symbol)
             except DamagedFile:
-                frames[symbol], rules[symbol] = _read_symbol(fetcher, symbol, wanted)
-    return frames, rules
+                frames[symbol] = downloader.bars(symbol)
+    return frames
 
 
-class _Fetcher:
-    """Fills a shelf's holes. It imports ccxt and connects only when there is one."""
+class _Downloader:
+    """It imports ccxt and connects only when the cache lacks something."""
 
     def __init__(self, settings: ExchangeSettings) -> None:
-        self.settings = settings
-        self.progress = Progress()
+        self._settings = settings
+        self._exchange = str(settings.exchange)
+        self._timeframe = Timeframe(str(settings.timeframe))
+        self._wanted = Span(settings.start_ms or 0, _FOR_EVER_MS if settings.end_ms is None else settings.end_ms)
+        self._caches = {symbol: SymbolCache(settings, symbol) for symbol in settings.symbols}
         self._client: Client | None = None
+        self._is_online: bool | None = None
 
-    def fill(self, shelf: Shelf, symbol: str, holes: list[Span]) -> tuple[Rules, int]:
-        """The symbol's current rules, and the number of candles fetched."""
-        from .client import Client, ExchangeDown
-
-        client = self._client = self._client or Client(self.settings, self.progress.warn)
-        try:
-            rules = client.retrying(client.rules)[symbol]
-            shelf.save_rules(rules)
-            return rules, self._fetch(client, shelf, symbol, holes)
-        except ExchangeDown as error:
-            left = shelf.missing(Span(holes[0].start_ms, holes[-1].end_ms)) if holes else []
-            if left and left[0].start_ms > (self.settings.start_ms or 0):
-                cached = show_time(left[0].start_ms)
-                raise UserError(f'{error}. {symbol} is cached up to {cached}: end = "{cached}" works offline') from None
-            raise
-
-    def _fetch(self, client: "Client", shelf: Shelf, symbol: str, holes: list[Span]) -> int:
-        now = client.retrying(client.now_ms)
-        total_ms = sum(max(0, min(hole.end_ms, now) - hole.start_ms) for hole in holes)
-        fetched = 0
-        with self.progress.bar(f"{symbol} {self.settings.timeframe}", total_ms) as advance:
-            for cursor, end in holes:
-                for page in client.pages(symbol, cursor, end, now):
-                    shelf.add(Span(cursor, page.through_ms), page.rows)
-                    fetched += len(page.rows)
-                    advance(page.through_ms - cursor, fetched)
-                    cursor = page.through_ms
-        return fetched
+    def bars(self, symbol: str) -> pd.DataFrame:
+        cache = self._caches[symbol]
+        with _locked(cache.candles, symbol):
+            manifest, fetched = self._update_candles(symbol, cache)
+            table, path = cache.candles.read(self._wanted)
+        if not (len(table) and manifest.market):
+            until = "on" if self._settings.end_ms is None else f"to {show_time(self._wanted.end_ms)}"
+            why = "it is delisted" if manifest.market and manifest.market.delisted else "it may keep only recent ones"
+            raise UserError(
+                f"{self._exchange} has no finished {symbol} {self._timeframe.text} candles from "
+                f"{show_time(self._wanted.start_ms)} {until}; {why}, so try other start and end dates"
+            )
+        opens, frame, stated = times_ms(table), _frame(table), manifest.market
+        self._timeframe.check_spacing(opens, self._exchange)
+        market = stated.with_tick_of(frame[["open", "high", "low", "close"]]) if stated.lacks_tick else stated
+        notes = [*market.notes(self._exchange, symbol, stated), *self._range_notes(symbol, opens)]
+        if any(map(self._wanted.overlaps, manifest.doubtful)):
+            notes.append(f"An earlier version may have skipped {symbol}'s missing candles; run online to ask again.")
+        frame.attrs = {"symbol": symbol, "notes": notes, "fetched": fetched, "file": str(path)}
+        frame.attrs |= {"rules": market.rules, "fee_source": market.fee_source}
+        if is_perpetual(symbol):
+            span = Span(int(opens[0]), int(opens[-1]) + 1)
+            marks = self._marks(symbol, cache.marks, span) if market.has_marks else None
+            frame = add_funding(frame, self._funding_rates(symbol, cache.funding, span), marks)
+        return frame
 
     def close(self) -> None:
         if self._client:
             self._client.close()
 
+    def _connect(self, symbol: str, is_needed: bool) -> "Client | None":
+        """The client, if the exchange lists the symbol. Where the cache will do, one failed request means offline."""
+        if self._is_online is False and not is_needed:
+            return None
+        from .client import Client
+        from .connection import Unavailable
 
-def _read_symbol(fetcher: _Fetcher, symbol: str, wanted: Span) -> tuple[pd.DataFrame, Rules]:
-    settings = fetcher.settings
-    shelf = Shelf(settings, symbol)
-    with shelf.locked(on_wait=lambda: fetcher.progress.warn("waiting for another download", symbol=symbol)):
-        rules, fetched = shelf.rules(), 0
-        holes = shelf.missing(wanted)
-        if holes or rules is None:
-            rules, fetched = fetcher.fill(shelf, symbol, holes)
-        shelf.merge()
-        table, path = shelf.read(wanted)
-    if not len(table):
-        until = "on" if settings.end_ms is None else f"to {show_time(settings.end_ms)}"
-        raise UserError(
-            f"{settings.exchange} has no finished {symbol} {settings.timeframe} candles from "
-            f"{show_time(wanted.start_ms)} {until}; it may keep only recent ones, so try other start and end dates"
-        )
-    times = table["time"].to_numpy()
+        client = self._client = self._client or Client(self._settings, _warn)
+        try:
+            markets = client.connection.retrying(client.markets) if is_needed else client.markets()
+        except (Unavailable, UserError):
+            if is_needed:
+                raise
+            self._is_online = False
+            return None
+        self._is_online = True
+        # A symbol that has been cached is no typing mistake, but a market that has since been removed.
+        client.check_listed(name for name, cache in self._caches.items() if not cache.manifest_path.exists())
+        return client if symbol in markets else None
+
+    def _update_candles(self, symbol: str, cache: SymbolCache) -> tuple[Manifest, int]:
+        """The manifest afterwards, and the number of candles that were new."""
+        manifest, holes = cache.manifest(), cache.candles.missing(self._wanted)
+        doubtful = list(filter(self._wanted.overlaps, manifest.doubtful))
+        if not (holes or doubtful or manifest.is_outdated):
+            return manifest, 0
+        with self._naming_what_is_cached(symbol, cache.candles):
+            client = self._connect(symbol, is_needed=bool(holes) or not manifest.market)
+            if not client:
+                if self._is_online and manifest.market:
+                    cache.save(manifest := Manifest(market=replace(manifest.market, delisted=True)))
+                return manifest, 0
+            cache.save(manifest := Manifest(market=client.markets()[symbol], doubtful=manifest.doubtful))
+            fetched = 0
+            if doubtful:
+                pages = self._pages(client, symbol, doubtful, "gaps")
+                fetched += cache.candles.insert([row for _, page in pages for row in page.rows])
+                left = tuple(span for span in manifest.doubtful if span not in doubtful)
+                cache.save(manifest := replace(manifest, doubtful=left))
+            for span, page in self._pages(client, symbol, holes, "candles"):
+                cache.candles.add(span, page.rows)
+                fetched += len(page.rows)
+        return manifest, fetched
+
+    def _marks(self, symbol: str, series: CachedSeries, bars: Span) -> "pd.Series[float]":
+        def fetch(client: "Client", holes: list[Span]) -> None:
+            for span, page in self._pages(client, symbol, holes, "mark prices"):
+                series.add(span, page.rows)
+
+        return self._beside_bars(symbol, series, bars, bars, fetch)
+
+    def _funding_rates(self, symbol: str, series: CachedSeries, bars: Span) -> "pd.Series[float]":
+        def fetch(client: "Client", holes: list[Span]) -> None:
+            now_ms = client.connection.retrying(client.now_ms)
+            for hole in holes:
+                rates = client.funding_rates(symbol, Span(hole.start_ms, min(hole.end_ms, now_ms + 1)))
+                # Within the last day, a rate after the last one published may still come.
+                end_ms = min(hole.end_ms, max(now_ms - DAY_MS, rates[-1][0] + 1 if rates else 0))
+                if end_ms > hole.start_ms:
+                    series.add(Span(hole.start_ms, end_ms), rates)
+
+        # The rates of a day on either side show the interval, and so whether any is missing.
+        wanted = Span(self._timeframe.shift(bars.start_ms, -1) - DAY_MS, bars.end_ms + DAY_MS)
+        return self._beside_bars(symbol, series, wanted, bars, fetch)
+
+    def _beside_bars(
+        self, symbol: str, series: CachedSeries, wanted: Span, bars: Span, fetch: Callable[["Client", list[Span]], None]
+    ) -> "pd.Series[float]":
+        """Its last day may have been unfinished when the bars were cached, so that day alone needs no network."""
+        with _locked(series, symbol):
+            holes = series.missing(wanted)
+            if holes and (client := self._connect(symbol, is_needed=holes[0].start_ms < bars.end_ms - DAY_MS - 1)):
+                fetch(client, holes)
+            return _frame(series.read(wanted)[0]).iloc[:, 0]
+
+    def _pages(self, client: "Client", symbol: str, spans: list[Span], what: str) -> Iterator[tuple[Span, "Page"]]:
+        """Each page with the span that it settles, under a progress bar."""
+        if not spans:
+            return
+        now_ms, length_ms = client.connection.retrying(client.now_ms), self._timeframe.length_ms
+        total = sum(max(0, min(span.end_ms, now_ms) - span.start_ms) for span in spans) // length_ms
+        covered_ms = received = 0
+        label = f"{symbol} {self._timeframe.text} {what}"
+        with terminal.progress(label, total, "asked for", shown=total > 0) as advance:
+            for span in spans:
+                cursor = span.start_ms
+                for page in client.pages(symbol, span, now_ms, marks=what == "mark prices"):
+                    yield Span(cursor, page.through_ms), page
+                    done, received = covered_ms // length_ms, received + len(page.rows)
+                    covered_ms, cursor = covered_ms + page.through_ms - cursor, page.through_ms
+                    advance(covered_ms // length_ms - done, f"({received:,} received)")
+            advance(total - covered_ms // length_ms, f"({received:,} received)")
+
+    @contextmanager
+    def _naming_what_is_cached(self, symbol: str, candles: CachedSeries) -> Iterator[None]:
+        from .connection import ExchangeDown
+
+        try:
+            yield
+        except ExchangeDown as error:
+            left = candles.missing(self._wanted)
+            if left and left[0].start_ms > self._wanted.start_ms:
+                cached = show_time(left[0].start_ms)
+                raise UserError(f'{error}. {symbol} is cached up to {cached}: end = "{cached}" works offline') from None
+            raise
+
+    def _range_notes(self, symbol: str, opens: NDArray[np.int64]) -> Iterator[str]:
+        timeframe, (start_ms, end_ms) = self._timeframe, self._wanted
+        first, end = int(opens[0]), timeframe.close_of(int(opens[-1]))
+        less = f"{self._exchange} has less history than asked for: {symbol}"
+        if timeframe.shift(first, -1) >= start_ms:
+            yield f"{less} starts at {show_time(first)}, not {show_time(start_ms)}."
+        if end < end_ms < _FOR_EVER_MS:
+            yield f"{less} ends at {show_time(end)}, not {show_time(end_ms)}."
+        absent = np.maximum(np.rint(np.diff(opens) / timeframe.length_ms).astype(np.int64) - 1, 0)
+        if absent.any():
+            longest = int(absent.argmax())
+            yield (
+                f"{symbol} lacks {absent.sum():,} of its candles (gaps: {np.count_nonzero(absent):,}); the longest gap "
+                f"is {absent[longest]:,} from {show_time(timeframe.close_of(int(opens[longest])))}."
+            )
+
+
+def _frame(table: pa.Table) -> pd.DataFrame:
     frame: pd.DataFrame = table.drop_columns("time").to_pandas()
-    frame.index = pd.DatetimeIndex(times.astype("datetime64[us]"), name="time").tz_localize("UTC")
-    notes = _notes(settings, symbol, times.view(np.int64))
-    frame.attrs = {"symbol": symbol, "notes": notes, "fetched": fetched, "file": str(path)}
-    return frame, rules
+    return frame.set_axis(time_index(times_ms(table) * MILLISECOND))
 
 
-def _notes(settings: ExchangeSettings, symbol: str, times: "np.typing.NDArray[np.int64]") -> list[str]:
-    grid = Grid(str(settings.timeframe))
-    first, end = int(times[0]), grid.close_of(int(times[-1]))
-    less = f"{settings.exchange} has less history than asked for: {symbol}"
-    notes = []
-    if settings.start_ms is not None and grid.shift(first, -1) >= settings.start_ms:
-        notes.append(f"{less} starts at {show_time(first)}, not {show_time(settings.start_ms)}.")
-    if settings.end_ms is not None and end < settings.end_ms:
-        notes.append(f"{less} ends at {show_time(end)}, not {show_time(settings.end_ms)}.")
-    absent = np.maximum(np.rint(np.diff(times) / grid.length_ms).astype(np.int64) - 1, 0)
-    if absent.any():
-        longest = int(absent.argmax())
-        notes.append(
-            f"{symbol} lacks {absent.sum():,} of its candles (gaps: {np.count_nonzero(absent):,}); the longest gap "
-            f"is {absent[longest]:,} from {show_time(grid.close_of(int(times[longest])))}."
-        )
-    return notes
+def _locked(series: CachedSeries, symbol: str) -> AbstractContextManager[None]:
+    return series.locked(on_wait=lambda: _warn("waiting for another download", symbol=symbol))
+
+
+def _warn(event: str, **facts: object) -> None:
+    terminal.warn(" ".join([event, *(f"{key}={value}" for key, value in facts.items())]))

@@ -1,20 +1,24 @@
 """Polls the exchange just after each close, for ever. It blocks, so the feed runs it on a thread of its own."""
 
+import math
 import time
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 import structlog
+from msgspec.structs import replace
 
-from engine.core.feed import Candle, FeedStatus, Moment
+from engine.core.feed import Candle, FeedState, FeedStatus, Moment
 from engine.data.exchange_settings import ExchangeSettings
 
 from .assembler import Assembler
 from .client import Client
 from .clock import Clock
-from .connection import Unavailable
-from .grid import show_time
-from .rules import Rules
+from .connection import Unavailable, UnknownSymbol
+from .funding import Funding
+from .markets import Market, broker_defaults, is_perpetual
+from .timeframe import Span, show_time
+from .warmup import Warmup
 
 log = structlog.get_logger()
 
@@ -22,7 +26,9 @@ _AFTER_CLOSE = 0.05  # seconds
 _QUICKEST_POLL = 0.2
 _SLOWEST_POLL = 5.0
 _STOPPED_CLOCK = 60.0
+_LISTING_CHECK, _STALE_LISTING_CHECK = 3600.0, 300.0  # between looks at the list of markets, which is a large request
 _FAILING_PATIENCES = 3  # a symbol whose own requests fail holds up the others this many times longer than a silent one
+_CANDLES_FOR_A_TICK = 200
 
 
 class Poller:
@@ -31,38 +37,37 @@ class Poller:
         self.clock = Clock()
         self.status = FeedStatus()
         self._settings = settings
-        self._grid = self.client.grid
+        self._timeframe = self.client.timeframe
+        self._retrying = self.client.connection.retrying
+        self._warmup = Warmup(self.client, settings)
+        self._notes: dict[str, None] = {}  # an ordered set
+        self._funding: dict[str, Funding] = {}
+        self._unfunded_ms: dict[str, int] = {}  # the first candle of each symbol that waits for its funding
         self._failing_since: dict[str, float] = {}
+        self._ended: set[str] = set()  # delisted, and with no more candles to give
+        self._started_at, self._listing_checked_at = time.monotonic(), -math.inf
         self._problems: list[str] = []
 
-    def rules(self) -> dict[str, Rules]:
-        rules = self.client.retrying(self.client.rules)
-        self.status = FeedStatus()
-        return rules
+    def broker_defaults(self) -> dict[str, object]:
+        rules = {}
+        for symbol, stated in self._retrying(self._open_markets).items():
+            market = stated
+            if stated.lacks_tick:
+                now = self._retrying(self._sample_clock)
+                pages = self.client.pages(symbol, Span(self._timeframe.shift(now, -_CANDLES_FOR_A_TICK), now), now)
+                market = stated.with_tick_of([row[1:5] for page in pages for row in page.rows])
+            rules[symbol] = market.rules
+            self._notes |= dict.fromkeys(market.notes(self.client.connection.name, symbol, stated))
+        self._show("live")
+        return broker_defaults(rules)
 
     def history(self, count: int) -> list[Moment]:
-        self.rules()
-        now = self.client.retrying(self._sample_clock)
-        found: defaultdict[int, list[Candle]] = defaultdict(list)
-        until = now
-        for reach in (1, 4, 16):  # gaps may leave too few candles in the first stretch
-            since = self._grid.shift(now, -reach * (count + 2))
-            for symbol in self._settings.symbols:
-                for page in self.client.pages(symbol, since, until, now):
-                    for row in page.rows:
-                        found[row[0]].append(Candle(symbol, *row))
-            until = since
-            # The stream waits for a recent timestamp that lacks a symbol, so leave those to it.
-            while found and len(found[newest := max(found)]) < len(self._settings.symbols):
-                if self._grid.close_of(newest) + max(self._settings.patience, self._settings.grace) * 1000 < now:
-                    break
-                del found[newest]
-            if len(found) >= count:
-                break
-        self.status = FeedStatus()
-        return [Moment(time_ms, tuple(found[time_ms])) for time_ms in sorted(found)[max(0, len(found) - count) :]]
+        self._retrying(self._open_markets)
+        moments = self._warmup.latest(count, self._retrying(self._sample_clock))
+        self._show("live")
+        return moments
 
-    def stream(self, after_ms: int | None) -> Iterator[list[Moment]]:
+    def stream(self, after_ms: int | None, last_open_ms: Mapping[str, int]) -> Iterator[list[Moment]]:
         assembler: Assembler | None = None
         failures = 0
         due_ms = 0  # when the next candle closes
@@ -70,16 +75,18 @@ class Poller:
         while True:
             try:
                 if assembler is None:
-                    self.client.rules()
+                    self._open_markets(is_resuming=after_ms is not None)
                 now = self._sample_clock()
                 if assembler is None:
-                    start = self._grid.shift(now, -1) if after_ms is None else after_ms
-                    assembler = Assembler(self._settings, self._grid, start, now)
+                    start = self._timeframe.shift(now, -1) if after_ms is None else after_ms
+                    assembler = Assembler(self._settings, self._timeframe, start, now)
+                    perpetuals = filter(is_perpetual, self.client.markets())
+                    self._funding = {one: Funding(self.client, one, last_open_ms.get(one, start)) for one in perpetuals}
                 if now < due_ms:
                     overdue_since = next_poll = time.monotonic()
                 elif time.monotonic() >= next_poll or self.clock.is_unsteady:
                     self._poll(assembler, now)
-                    if moments := assembler.release(now):
+                    if moments := self._release(assembler, now):
                         overdue_since = time.monotonic()
                         yield moments
                     due_ms = self._due_ms(assembler)
@@ -87,7 +94,7 @@ class Poller:
                     next_poll = time.monotonic() + min(max(waited / 4, _QUICKEST_POLL), _SLOWEST_POLL)
             except Unavailable as fault:
                 failures += 1
-                self.client.back_off(failures, fault)
+                self.client.connection.back_off(failures, fault)
                 continue
             if failures:
                 log.info("exchange answers again", failures=failures)
@@ -97,43 +104,110 @@ class Poller:
             pause = max(until_due, 0) + _AFTER_CLOSE if now < due_ms else next_poll - time.monotonic()
             self.client.connection.wait(min(pause, self.clock.longest_sleep))
 
+    def _open_markets(self, is_resuming: bool = False) -> dict[str, Market]:
+        """A run that resumes goes on with the symbols that are left, should the exchange have removed some."""
+        markets = self.client.markets()
+        if not (is_resuming and markets):
+            self.client.check_listed(self._settings.symbols)
+        self.status = replace(
+            self.status, fee_source=" and ".join(sorted({one.fee_source for one in markets.values()}))
+        )
+        self._set_delisted({one for one in self._settings.symbols if one not in markets or markets[one].delisted})
+        return markets
+
     def _sample_clock(self) -> int:
         now = self.client.now_ms()
         self.clock.record(now)
         return now
 
     def _due_ms(self, assembler: Assembler) -> int:
-        """When the next poll is worth making: at once if a timestamp is waiting, or no candle has shown the grid."""
+        """When the next poll is worth making: at once if a timestamp is waiting, or no candle has come yet."""
         newest = max(assembler.newest.values(), default=None)
-        return 0 if newest is None or newest > assembler.committed_ms else self._grid.shift(newest, 2)
+        return 0 if newest is None or newest > assembler.committed_ms else self._timeframe.shift(newest, 2)
 
     def _poll(self, assembler: Assembler, now: int) -> None:
         """Bring every symbol up to `now`. Raises `Unavailable` unless those that fail are past waiting for."""
         faults: dict[str, Unavailable] = {}
-        for symbol in self._settings.symbols:
+        symbols = [symbol for symbol in self.client.markets() if symbol not in self._ended]
+        for symbol in symbols:
             try:
-                for page in self.client.pages(symbol, assembler.since_ms(symbol), now, now, retry=False):
-                    assembler.add(Candle(symbol, *row) for row in page.rows)
+                wanted = Span(assembler.since_ms(symbol), now)
+                assembler.add(self.client.candles(symbol, wanted, now, assembler.committed_ms))
+                if symbol in self.status.delisted and self._is_overdue(assembler, symbol, now):
+                    self._ended.add(symbol)
+            except UnknownSymbol:
+                self._set_delisted(self.client.delisted())
+                if symbol not in self.status.delisted:
+                    raise
+                self._ended.add(symbol)
             except Unavailable as fault:
                 faults[symbol] = fault
                 if self.client.connection.quiet_for:
                     self._failing_since = {}
                     raise
-        is_outage = len(faults) == len(self._settings.symbols)
+        is_outage = len(faults) == len(symbols)
         here = time.monotonic()
         self._failing_since = {} if is_outage else {symbol: self._failing_since.get(symbol, here) for symbol in faults}
         for symbol, reason in faults.items():
             if is_outage or here - self._failing_since[symbol] < _FAILING_PATIENCES * self._settings.patience:
                 raise reason
 
+    def _release(self, assembler: Assembler, now: int) -> list[Moment]:
+        """The timestamps that are ready, up to the first at which some funding is due but not yet known."""
+        amounts: dict[tuple[str, int], float] = {}
+        self._unfunded_ms = {}
+        for symbol, funding in self._funding.items():
+            opens = assembler.waiting(symbol)
+            if symbol not in self.status.delisted:
+                funding.follow_schedule(now)
+            for open_ms, amount in zip(opens, funding.amounts(opens, now, is_poll=True).tolist(), strict=True):
+                amounts[symbol, open_ms] = amount
+                if math.isnan(amount) and symbol in self.status.delisted:
+                    assembler.discard(symbol, open_ms)
+                elif math.isnan(amount):
+                    self._unfunded_ms.setdefault(symbol, open_ms)
+        awaited = set(self._settings.symbols) - set(self.status.delisted)
+        moments = assembler.release(now, awaited, min(self._unfunded_ms.values(), default=math.inf))
+        for symbol, open_ms in () if moments else self._unfunded_ms.items():
+            self._funding[symbol].check_may_come(open_ms)
+
+        def funded(candle: Candle) -> Candle:
+            if candle.symbol not in self._funding:
+                return candle
+            self._funding[candle.symbol].delivered(candle.time_ms)
+            return replace(candle, funding=amounts[candle.symbol, candle.time_ms])
+
+        return [replace(one, candles=tuple(map(funded, one.candles))) for one in moments] if amounts else moments
+
+    def _is_overdue(self, assembler: Assembler, symbol: str, now: int) -> bool:
+        newest_ms = assembler.newest.get(symbol, assembler.committed_ms)
+        return now >= self._timeframe.shift(newest_ms, 2) + self._settings.patience_ms
+
+    def _check_listings(self, is_stale: bool) -> None:
+        here = time.monotonic()
+        last = self._listing_checked_at if is_stale else max(self._listing_checked_at, self._started_at)
+        if here - last >= (_STALE_LISTING_CHECK if is_stale else _LISTING_CHECK):
+            self._listing_checked_at = here
+            with suppress(Unavailable):  # candles matter more, and there will be another look
+                self._set_delisted(self.client.delisted())
+
+    def _set_delisted(self, symbols: set[str]) -> None:
+        for symbol in sorted(symbols.difference(self.status.delisted)):
+            log.warning("market delisted or suspended", exchange=self._settings.exchange, symbol=symbol)
+        self._ended &= symbols
+        self.status = replace(self.status, delisted=tuple(sorted(symbols)))
+
     def _report_staleness(self, assembler: Assembler, now: int) -> None:
-        overdue = [
-            symbol
-            for symbol in self._settings.symbols
-            if now >= self._grid.shift(assembler.newest.get(symbol, assembler.committed_ms), 2) + assembler.patience_ms
-            or symbol in self._failing_since
-        ]
+        symbols, patience_ms = self._settings.symbols, self._settings.patience_ms
+        overdue = [one for one in symbols if self._is_overdue(assembler, one, now) or one in self._failing_since]
+        unfunded = {
+            one: at for one, at in self._unfunded_ms.items() if now >= self._timeframe.close_of(at) + patience_ms
+        }
+        self._check_listings(is_stale=bool(overdue or unfunded))
+        overdue = [symbol for symbol in overdue if symbol not in self.status.delisted]
         problems = [f"no new candle for {', '.join(overdue)}"] if overdue else []
+        problems += [f"{symbol} is delisted or suspended" for symbol in self.status.delisted]
+        problems += [f"waiting for the funding rate of {one} at {show_time(at)}" for one, at in unfunded.items()]
         if self.clock.still_for > _STOPPED_CLOCK:
             problems.append("the exchange's clock stands still")
         if now < assembler.committed_ms:
@@ -143,9 +217,13 @@ class Poller:
         elif self._problems and not problems:
             log.info("data is fresh again", exchange_time=show_time(now))
         self._problems = problems
-        self.status = FeedStatus("stale", "; ".join(problems)) if problems else FeedStatus()
+        self._show("stale" if problems else "live", "; ".join(problems))
+
+    def _show(self, state: FeedState, detail: str = "") -> None:
+        notes = (*self._notes, *self._warmup.notes.values())
+        self.status = replace(self.status, state=state, detail=detail, notes=notes)
 
     def _warn(self, event: str, **facts: object) -> None:
         log.warning(event, exchange=self._settings.exchange, **facts)
         if event == "retrying":
-            self.status = FeedStatus("retrying", f"in {facts['seconds']} s, after {facts['reason']}")
+            self._show("retrying", f"in {facts['seconds']} s, after {facts['reason']}")

@@ -33,8 +33,11 @@ class Moment(msgspec.Struct, frozen=True, gc=False):
 Batch = list[Moment] | Tape
 
 
+FeedState = Literal["live", "stale", "retrying"]
+
+
 class FeedStatus(msgspec.Struct, frozen=True):
-    state: Literal["live", "stale", "retrying"] = "live"
+    state: FeedState = "live"
     detail: str = ""
     notes: tuple[str, ...] = ()  # lasting facts to show at the start and in the view, such as a limit on history
     fee_source: str = ""  # where the fees in `broker_defaults` came from, such as "kraken's list of markets"

@@ -50,6 +50,11 @@ class ExchangeSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, 
                 raise UserError(f"exchange data needs data.{key}, such as {key} = {_EXAMPLES[key]}")
 
     @property
+    def patience_ms(self) -> float:
+        """How long after a close a silent symbol is waited for. Its candle may not be final before `grace`."""
+        return max(self.patience, self.grace) * 1000
+
+    @property
     def start_ms(self) -> int | None:
         """Candles that open at or after this time are wanted."""
         return None if self.start is None else _milliseconds("start", self.start)

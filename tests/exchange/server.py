@@ -6,17 +6,19 @@
         exchange.fail("502", times=3)      # any name in faults.py
         exchange.close_candles(5)          # the clock stands still unless it is moved, or given a speed
 
-Candles are addressed by their row number in `exchange.bars[symbol]`.
+Candles are addressed by their row number in `exchange.bars[symbol]`. A symbol like "BTC/USDT:USDT" is a perpetual: its
+rates are in `exchange.funding[symbol]`, by the time in milliseconds that each is due. Its mark is MARK_ABOVE higher.
 """
 
 import json
 import random
 import threading
 import time
+import tomllib
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import numpy as np
 import pandas as pd
@@ -27,6 +29,9 @@ from engine.market.timeframes import parse_timeframe
 from tests.exchange.faults import FAULTS, TRANSIENT, Fault
 from tests.exchange.protocols import PROTOCOLS
 
+MARK_ABOVE = 0.25
+HOUR = 3_600_000
+
 
 def exchange_bars(count, seed=0, timeframe="1m", start="2024-01-01"):
     """A random walk with prices in whole cents."""
@@ -36,8 +41,13 @@ def exchange_bars(count, seed=0, timeframe="1m", start="2024-01-01"):
     return bars
 
 
+def seeded_rates(due_ms):
+    rates = np.random.default_rng(0).integers(1, 1000, len(due_ms)) / 1e6
+    return dict(zip(due_ms, rates.tolist(), strict=True))
+
+
 class Request(NamedTuple):
-    endpoint: str  # "markets", "time", "candles" or "unknown"
+    endpoint: str  # one of protocols.py, or "unknown"
     symbol: str | None
     query: dict
     at: float  # time.monotonic()
@@ -74,6 +84,10 @@ class LoopbackExchange:
         self.bars = bars or {symbol: exchange_bars(count, seed, timeframe) for seed, symbol in enumerate(symbols)}
         self.symbols = list(self.bars)
         self.rules = dict.fromkeys(self.symbols, (0.01, 0.00001, 5.0))  # tick, lot, minimum notional
+        self.delisted = set()  # Binance only: listed with the status BREAK
+        self.removed = set()  # no longer listed at all
+        self.states_fees = True  # Kraken only
+        self.funding_lag_ms = 0  # a rate is published this long after it was due
         self.page_limit = None  # Binance only: shrink pages silently
         self.shows_unfinished = True
         self.lag_ms = 0  # candles are served as they stood this long ago
@@ -83,13 +97,21 @@ class LoopbackExchange:
         columns = ["open", "high", "low", "close", "volume"]
         self._values = {symbol: frame[columns].to_numpy(float, copy=True) for symbol, frame in self.bars.items()}
         self._hidden = {symbol: np.zeros(len(frame), bool) for symbol, frame in self.bars.items()}
-        self._length_ms = parse_timeframe(timeframe) // 1000
+        self.length_ms = parse_timeframe(timeframe) // 1000
+        self._protocol = PROTOCOLS[protocol](self)
+        interval = HOUR if protocol == "hyperliquid" else 8 * HOUR
+        due = range(
+            self.time_ms(0) // interval * interval - 24 * HOUR,
+            self.time_ms(len(self.bars[self.symbols[0]])) + 24 * HOUR,
+            interval,
+        )
+        self.funding = {symbol: seeded_rates(due) for symbol in self.symbols if ":" in symbol}
         self._faults = []
         self._fault_rate, self._fault_names, self._random = 0, [], random.Random(0)
         self._lock = threading.Lock()
         self.clock = ServerClock(self.time_ms(closed) + 1, speed)
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.exchange = self
+        self._server.exchange, self._server.protocol = self, self._protocol
         self._server.handle_error = lambda *_: None  # a killed client resets its connection
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
         self.closing = threading.Event()
@@ -109,21 +131,26 @@ class LoopbackExchange:
 
     @property
     def url(self):
-        return f"http://127.0.0.1:{self._server.server_port}{PROTOCOLS[self.name].prefix}"
+        return next(iter(self._urls.values()))
+
+    @property
+    def _urls(self):
+        host = f"http://127.0.0.1:{self._server.server_port}"
+        return {f"urls.api.{key}": host + path for key, path in self._protocol.urls}
 
     def settings(self, ccxt=None, **keys):
-        config = {"urls": {"api": {PROTOCOLS[self.name].url_key: self.url}}, "enableRateLimit": False, **(ccxt or {})}
+        config = tomllib.loads(self.toml())["data"]["ccxt"] | (ccxt or {})
         keys = {"exchange": self.name, "symbols": tuple(self.symbols), "timeframe": self.timeframe, **keys}
         return ExchangeSettings(ccxt=config, **keys)
 
     def arguments(self):
-        url = f"data.ccxt.urls.api.{PROTOCOLS[self.name].url_key}={self.url}"
-        return ["--set", url, "--set", "data.ccxt.enableRateLimit=false"]
+        keys = self._urls | {"enableRateLimit": "false"}
+        return [word for key, value in keys.items() for word in ("--set", f"data.ccxt.{key}={value}")]
 
     def toml(self, **keys):
         """A config's whole [data] table."""
         keys = {"exchange": self.name, "symbols": self.symbols, "timeframe": self.timeframe, **keys}
-        keys |= {f"ccxt.urls.api.{PROTOCOLS[self.name].url_key}": self.url, "ccxt.enableRateLimit": False}
+        keys |= {f"ccxt.{key}": value for key, value in (self._urls | {"enableRateLimit": False}).items()}
         return "[data]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
 
     # Time and candles
@@ -131,7 +158,7 @@ class LoopbackExchange:
     def time_ms(self, row):
         """When candle `row` of the first symbol opens. It may lie past the last one."""
         times = self._times[self.symbols[0]]
-        return int(times[min(row, len(times) - 1)]) + max(0, row - len(times) + 1) * self._length_ms
+        return int(times[min(row, len(times) - 1)]) + max(0, row - len(times) + 1) * self.length_ms
 
     def close_candles(self, count=1):
         """Jump to just after the close of the next `count` candles."""
@@ -150,14 +177,14 @@ class LoopbackExchange:
         for name, value in values.items():
             self._values[symbol][row, ["open", "high", "low", "close", "volume"].index(name)] = value
 
-    def visible(self, symbol, since_ms=0, until_ms=2**62, first=None, last=None):
+    def visible(self, symbol, since_ms=0, until_ms=2**62, first=None, last=None, marks=False):
         now, times = self.clock.now_ms() - self.lag_ms, self._times[symbol]
         start, stop = np.searchsorted(times, [since_ms, min(until_ms, now + 1)])
         hidden = self._hidden[symbol]
         if first:
             stop = min(stop, start + first + np.count_nonzero(hidden))
         rows = (start + np.flatnonzero(~hidden[start:stop]))[-last if last else 0 : first]
-        pairs = zip(times[rows].tolist(), self._values[symbol][rows].tolist(), strict=True)
+        pairs = zip(times[rows].tolist(), (self._values[symbol][rows] + marks * MARK_ABOVE).tolist(), strict=True)
         served = [[opened, *values] for opened, values in pairs]
         if served and now < self._close_ms(served[-1][0]):
             opened, price, *_ = served.pop()
@@ -165,10 +192,19 @@ class LoopbackExchange:
                 served.append([opened, price, price, price, price, 0.5])
         return served + served[-2:] if self.repeats_rows else served
 
+    def published(self, symbol, since_ms, until_ms):
+        """The funding rates within those times. Each is stamped a moment after it was due."""
+        until_ms = min(until_ms, self.clock.now_ms() - self.funding_lag_ms + 1)
+        stamped = sorted((due + 47, rate) for due, rate in self.funding[symbol].items())
+        return [(at, rate) for at, rate in stamped if since_ms <= at < until_ms]
+
+    def next_funding(self, symbol):
+        return min((due for due in self.funding[symbol] if due > self.clock.now_ms()), default=0)
+
     def _close_ms(self, open_ms):
         if self.timeframe == "1M":
             return (pd.Timestamp(open_ms, unit="ms") + pd.DateOffset(months=1)).value // 1000
-        return open_ms + self._length_ms
+        return open_ms + self.length_ms
 
     # Faults
 
@@ -202,10 +238,15 @@ class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def do_POST(self):
+        self.answer(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+
     def do_GET(self):
-        exchange, url = self.server.exchange, urlsplit(self.path)
-        query = dict(parse_qsl(url.query))
-        endpoint, symbol, reply = PROTOCOLS[exchange.name].route(exchange, url.path, query) or ("unknown", None, None)
+        self.answer(dict(parse_qsl(urlsplit(self.path).query)))
+
+    def answer(self, query):
+        exchange, path = self.server.exchange, unquote(urlsplit(self.path).path)
+        endpoint, symbol, reply = self.server.protocol.route(path, query) or ("unknown", None, None)
         fault = exchange.take_fault(endpoint, symbol) if reply else Fault(404, "Not Found")
         exchange.requests.append(Request(endpoint, symbol, query, time.monotonic(), fault))
         status, body, retry_after, delivery = fault or Fault()
@@ -215,7 +256,10 @@ class _Handler(BaseHTTPRequestHandler):
         if delivery in ("silent", "dropped") or exchange.closing.is_set():
             return
         date = formatdate(exchange.clock.now_ms() / 1000, usegmt=True)
-        data = (json.dumps(reply()) if body is None else body).encode()
+        if body is None:
+            result = reply()
+            status, body = result[:2] if isinstance(result, Fault) else (status, json.dumps(result))
+        data = body.encode()
         self.send_response_only(status)
         self.send_header("Date", date)
         self.send_header("Content-Type", "text/html" if data.startswith(b"<") else "application/json")

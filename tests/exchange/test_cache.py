@@ -12,8 +12,7 @@ import pytest
 from engine.data import download
 from engine.data.exchange_settings import ExchangeSettings
 from engine.errors import UserError
-from tests.exchange.server import exchange_bars
-from tests.exchange.test_history import BTC, ETH, history, same
+from tests.exchange.helpers import BTC, ETH, history, same
 
 # Made by Candlebus 0.1.0: the first 120 minutes, of which BTC's rows 0-9, 40-69 and 110-119 were cached as empty.
 VERSION_1 = Path(__file__).parent / "cache-v1"
@@ -86,15 +85,15 @@ def test_each_source_has_its_own_cache(adapter, serve):
     second.revise(BTC, 0, volume=7)
     assert history(adapter, first, end="2024-01-01T01:00")["volume"].iloc[0] != 7
     assert history(adapter, second, end="2024-01-01T01:00")["volume"].iloc[0] == 7
-    real = adapter.cache.Shelf(ExchangeSettings(exchange="binance", timeframe="1m"), BTC)
+    real = adapter.cache.SymbolCache(ExchangeSettings(exchange="binance", timeframe="1m"), BTC).candles
     assert not real.folder.exists()
 
 
 def test_a_newer_format_is_refused(adapter, serve):
     exchange = serve()
     history(adapter, exchange)
-    cached_files("market.json")[0].write_text('{"version": 2, "rules": []}')
-    with pytest.raises(UserError, match="has cache format 2"):
+    cached_files("market.json")[0].write_text('{"version": 3, "rules": []}')
+    with pytest.raises(UserError, match="has cache format 3"):
         history(adapter, exchange)
 
 
@@ -141,17 +140,44 @@ def test_the_command_shows_progress_and_notes(serve, capsys):
     exchange = serve("kraken", closed=1000)
     download.main([*command(exchange)[4:], "--exchange", "kraken"])
     printed = capsys.readouterr()
-    assert "100% 719 candles" in printed.err
+    assert "1,000/1,000 asked for (719 received)" in printed.err
+    assert "Fees for BTC/USDT: 0.25% maker and 0.4% taker, from kraken's list of markets." in printed.out
     assert "note: kraken has less history than asked for" in printed.out
 
 
-def test_a_version_1_cache_opens_whole(adapter):
-    shutil.copytree(VERSION_1, os.environ["CANDLEBUS_CACHE"])
+def with_version_1_cache(adapter, exchange):
+    """The fixture's source was a server on another port, so it moves to the folder of this one."""
+    folder = adapter.cache.SymbolCache(exchange.settings(), BTC).candles.folder.parents[1]
+    shutil.copytree(next((VERSION_1 / "candles").iterdir()), folder)
+    return exchange.settings(start="2024-01-01", end="2024-01-01T02:00")
+
+
+def test_a_source_keeps_the_folder_that_version_1_gave_it(adapter):
     source = {"urls": {"api": {"public": "http://127.0.0.1:36681/api/v3"}}, "enableRateLimit": False}
-    settings = ExchangeSettings(
-        exchange="binance", symbols=(BTC, ETH), timeframe="1m", start="2024-01-01", end="2024-01-01T02:00", ccxt=source
-    )
+    settings = ExchangeSettings(exchange="binance", timeframe="1m", ccxt=source, cache=str(VERSION_1))
+    assert adapter.cache.SymbolCache(settings, BTC).manifest_path.is_file()
+
+
+def test_a_version_1_cache_opens_whole_offline_and_its_gaps_are_asked_for_again_online(adapter, serve):
+    exchange = serve(symbols=[BTC, ETH], count=200, closed=9000)
+    settings = with_version_1_cache(adapter, exchange)
+    exchange.fail("dropped", times=10**6, endpoint=None)
     frames, defaults = adapter.load_history(settings)
-    same(frames[BTC], exchange_bars(200).iloc[[*range(10, 40), *range(70, 110)]])
-    same(frames[ETH], exchange_bars(200, seed=1).iloc[:120])
+    same(frames[BTC], exchange.bars[BTC].iloc[[*range(10, 40), *range(70, 110)]])
+    same(frames[ETH], exchange.bars[ETH].iloc[:120])
     assert (defaults["tick"], defaults["lot"], defaults["taker_fee"]) == (0.01, 0.00001, 0.001)
+    assert "run online to ask again" in frames[BTC].attrs["notes"][-1]
+    assert frames[ETH].attrs["notes"] == []
+    assert len(exchange.requests) == 1
+
+    exchange.recover()
+    exchange.hide(BTC, 20, 30)  # cached, and no longer served
+    exchange.hide(BTC, 50, 55)  # a real gap
+    frames, defaults = adapter.load_history(settings)
+    same(frames[BTC], exchange.bars[BTC].iloc[[*range(50), *range(55, 120)]])
+    assert frames[BTC].attrs["fetched"] == 45
+    assert {request.symbol for request in exchange.asked()} == {BTC}
+
+    exchange.requests.clear()
+    assert len(adapter.load_history(settings)[0][BTC]) == 115
+    assert exchange.requests == []

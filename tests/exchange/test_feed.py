@@ -1,82 +1,11 @@
-import importlib
 import json
-import threading
-import time
 
 import pytest
-from structlog.testing import capture_logs
 
 from engine.core.feed import FeedStopped
 from engine.errors import UserError
 from tests.exchange.faults import TRANSIENT, Fault, rate_limit
-
-BTC, ETH = "BTC/USDT", "ETH/USDT"
-
-
-class Listener:
-    """Reads a feed's stream on the test's own thread."""
-
-    def __init__(self, adapter, exchange, after=99, **keys):
-        self.exchange = exchange
-        self.stop = threading.Event()
-        self.feed = adapter.open_feed(exchange.settings(**keys), self.stop)
-        self.stream = self.feed.stream(None if after is None else exchange.time_ms(after))
-        self.batches = []
-
-    @property
-    def moments(self):
-        return [moment for batch in self.batches for moment in batch]
-
-    def until(self, condition):
-        give_up = time.monotonic() + 100
-        while not condition():
-            assert time.monotonic() < give_up
-            self.batches.append(next(self.stream))
-
-    def until_row(self, row):
-        self.until(lambda: self.moments and self.moments[-1].time_ms >= self.exchange.time_ms(row))
-
-    def until_asked(self, endpoint, times=3):
-        enough = len(self.exchange.asked(endpoint)) + times
-        self.until(lambda: len(self.exchange.asked(endpoint)) >= enough)
-
-
-@pytest.fixture
-def listen(adapter, monkeypatch):
-    """Makes listeners, whose feeds wait a fraction of the usual time."""
-    waits = {
-        "feed": {"_HEARTBEAT": 0, "_STOP_CHECK": 0.01},
-        "clock": {"_UNSTEADY_SAMPLING": 0.02},
-        "assembler": {"_SECOND_LOOK": 0.5},
-        "client": {"_LONGEST_BACKOFF": 0.01},
-    }
-    for module, values in waits.items():
-        for name, value in values.items():
-            monkeypatch.setattr(importlib.import_module(f"{adapter.__name__}.{module}"), name, value)
-    listeners = []
-
-    def make(*arguments, **keys):
-        listeners.append(Listener(adapter, *arguments, **keys))
-        return listeners[-1]
-
-    yield make
-    for listener in listeners:
-        listener.feed.close()
-
-
-@pytest.fixture
-def logs():
-    with capture_logs() as entries:
-        yield lambda event: [entry for entry in entries if entry["event"] == event]
-
-
-def served(moments, symbol=BTC):
-    candles = [candle for moment in moments for candle in moment.candles if candle.symbol == symbol]
-    return [(c.time_ms, c.open, c.high, c.low, c.close, c.volume) for c in candles]
-
-
-def expected(exchange, rows, symbol=BTC):
-    return [(exchange.time_ms(row), *exchange.bars[symbol].iloc[row]) for row in rows]
+from tests.exchange.helpers import BTC, ETH, expected, served
 
 
 @pytest.mark.parametrize(
@@ -299,3 +228,39 @@ def test_a_clock_behind_the_last_bar_is_reported_as_stale(serve, listen):
     exchange.close_candles(13)
     listener.until_row(111)
     listener.until(lambda: listener.feed.status.state != "stale")
+
+
+def test_deep_history_fetches_each_candle_once_and_ends_where_the_exchange_does(listen, serve):
+    exchange = serve("coinbase", count=3000, closed=2500)
+    exchange.hide(BTC, 700, 1500)
+    feed = listen(exchange).feed
+    assert served(feed.history(900)) == expected(exchange, range(1600, 2500))
+    exchange.close_candles(2)
+    exchange.requests.clear()
+    assert served(feed.history(1100)) == expected(exchange, [*range(602, 700), *range(1500, 2502)])
+    asked_from = [int(request.query["start"]) * 1000 for request in exchange.asked()]
+    assert not [since for since in asked_from if exchange.time_ms(1600) < since < exchange.time_ms(2200)]
+    assert len(feed.history(256_000)) == 1702
+    assert len(exchange.asked()) < 100
+
+
+@pytest.mark.parametrize("how", ["delisted", "removed"])
+def test_a_delisted_market_is_reported_and_left_alone(listen, serve, logs, how):
+    exchange = serve(symbols=[BTC, ETH], closed=101)
+    listener = listen(exchange)
+    listener.until_row(100)
+    getattr(exchange, how).add(ETH)
+    exchange.hide(ETH, 101)
+    exchange.clock.advance(71)
+    listener.until(lambda: listener.feed.status.detail == "ETH/USDT is delisted or suspended")
+    assert listener.feed.status.delisted == (ETH,)
+    for row in (102, 103):  # the others no longer wait for it
+        exchange.requests.clear()
+        exchange.close_candles()
+        listener.until_row(row)
+    assert {request.symbol for request in exchange.asked()} == {BTC}
+    assert [entry["symbol"] for entry in logs("market delisted or suspended")] == [ETH]
+
+    resumed = listen(exchange)
+    resumed.until_row(103)
+    assert resumed.feed.status.delisted == (ETH,)

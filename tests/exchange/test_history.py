@@ -4,24 +4,13 @@ from email.utils import formatdate
 import ccxt
 import pandas as pd
 import pytest
-from pandas.testing import assert_frame_equal
 
 from engine.data.exchange_settings import ExchangeSettings
 from engine.errors import UserError
 from engine.schema import convert
 from tests.exchange.faults import TRANSIENT, Fault, rate_limit
+from tests.exchange.helpers import BTC, ETH, START, history, same
 from tests.exchange.server import exchange_bars
-
-BTC, ETH = "BTC/USDT", "ETH/USDT"
-START = "2024-01-01"
-
-
-def same(frame, expected):
-    assert_frame_equal(frame, expected, check_freq=False, check_exact=True)
-
-
-def history(adapter, exchange, /, start=START, **keys):
-    return adapter.load_history(exchange.settings(start=start, **keys))[0][BTC]
 
 
 @pytest.mark.parametrize("protocol", ["binance", "coinbase"])
@@ -96,8 +85,7 @@ def test_a_month_is_unfinished_on_its_31st_day(adapter, serve):
 
 @pytest.mark.parametrize("protocol", ["binance", "kraken", "coinbase"])
 @pytest.mark.parametrize("endpoint", ["markets", "time", "candles"])
-def test_every_transient_fault_in_a_row(adapter, serve, protocol, endpoint, monkeypatch):
-    monkeypatch.setattr(adapter.client, "_LONGEST_BACKOFF", 0.001)
+def test_every_transient_fault_in_a_row(adapter, serve, protocol, endpoint):
     exchange = serve(protocol)
     for name in TRANSIENT:
         exchange.fail(name, endpoint=endpoint)
@@ -193,7 +181,7 @@ def test_mistakes_are_named(adapter, serve, keys, message):
 
 def test_no_request_goes_to_a_url_that_was_not_overridden(adapter, serve):
     exchange, bystander = serve(), serve()
-    connection = adapter.connection.Connection("binance", exchange.settings().ccxt)
+    connection = adapter.connection.Connection(exchange.settings(), print)
     connection.api.urls["api"]["public"] = bystander.url
     with pytest.raises(UserError, match="override that URL too"):
         connection.attempt(connection.api.fetch_time)
