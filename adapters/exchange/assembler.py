@@ -1,14 +1,19 @@
-"""Joins each symbol's candles into complete timestamps, and gives each out once and in order."""
+"""Joins each symbol's candles and funding into complete timestamps, and gives each out once and in order."""
 
+import math
 import time
-from collections.abc import Iterable, Set
+from collections.abc import Collection, Iterable, Mapping
 
 import structlog
+from msgspec.structs import replace
 
 from engine.core.feed import Candle, Moment
 from engine.data.exchange_settings import ExchangeSettings
 
-from .timeframe import Timeframe, show_time
+from .client import Client
+from .funding import Funding
+from .markets import is_perpetual
+from .timeframe import show_time
 
 log = structlog.get_logger()
 
@@ -19,11 +24,21 @@ _LATE_AFTER_MS = 60_000
 
 
 class Assembler:
-    def __init__(self, settings: ExchangeSettings, timeframe: Timeframe, after_ms: int, started_ms: int) -> None:
+    def __init__(
+        self,
+        settings: ExchangeSettings,
+        client: Client,
+        after_ms: int,
+        started_ms: int,
+        last_open_ms: Mapping[str, int],
+    ) -> None:
         self.committed_ms = after_ms
         self.newest: dict[str, int] = {}  # the opening time of each symbol's latest candle
+        self.unfunded: dict[str, int] = {}  # and of its first that waits for a funding rate
         self._symbols = settings.symbols
-        self._timeframe = timeframe
+        self._timeframe = client.timeframe
+        perpetuals = filter(is_perpetual, client.markets())
+        self._funding = {symbol: Funding(client, symbol, last_open_ms.get(symbol, after_ms)) for symbol in perpetuals}
         self._after_ms = after_ms
         self._started_ms = started_ms
         self._grace_ms = settings.grace * 1000
@@ -48,22 +63,18 @@ class Assembler:
             else:
                 self._review(candle)
 
-    def waiting(self, symbol: str) -> list[int]:
-        """The opening times of the symbol's candles that have not been given out."""
-        return sorted(time_ms for time_ms, found in self._pending.items() if symbol in found)
-
-    def discard(self, symbol: str, time_ms: int) -> None:
-        del self._pending[time_ms][symbol]
-        if not self._pending[time_ms]:
-            del self._pending[time_ms], self._first_seen[time_ms]
-
-    def release(self, now_ms: int, awaited: Set[str], before_ms: float) -> list[Moment]:
-        """The timestamps that hold all the `awaited` symbols, or have waited long enough.
-
-        Each symbol must just have been polled.
-        """
-        moments = []
-        for time_ms in sorted(time_ms for time_ms in self._pending if time_ms < before_ms):
+    def release(self, now_ms: int, delisted: Collection[str]) -> list[Moment]:
+        """The timestamps that are complete, or have waited long enough. Each symbol must just have been polled."""
+        self.unfunded = {}
+        for symbol in self._funding:
+            self._add_funding(symbol, now_ms, symbol in delisted)
+        awaited = set(self._symbols).difference(delisted)
+        moments: list[Moment] = []
+        for time_ms in sorted(self._pending):
+            if unfunded := [symbol for symbol, open_ms in self.unfunded.items() if open_ms == time_ms]:
+                if not moments:
+                    self._funding[unfunded[0]].check_may_come(time_ms)
+                break
             found = self._pending[time_ms]
             follows_gap = time_ms >= self._timeframe.shift(self.committed_ms, 2)
             is_new = time.monotonic() - self._first_seen[time_ms] < self._second_look
@@ -76,9 +87,27 @@ class Assembler:
             if follows_gap:
                 log.warning("gap in the exchange's candles", after=show_time(self.committed_ms), to=show_time(time_ms))
             self.committed_ms = time_ms
+            for symbol in self._funding.keys() & found.keys():
+                self._funding[symbol].delivered(time_ms)
         if moments:
             self._watch(moments)
         return moments
+
+    def _add_funding(self, symbol: str, now_ms: int, is_delisted: bool) -> None:
+        funding = self._funding[symbol]
+        if not is_delisted:
+            funding.follow_schedule(now_ms)
+        opens = sorted(time_ms for time_ms, found in self._pending.items() if symbol in found)
+        for time_ms, amount in zip(opens, funding.amounts(opens, now_ms, is_poll=True).tolist(), strict=True):
+            found = self._pending[time_ms]
+            if not math.isnan(amount):
+                found[symbol] = replace(found[symbol], funding=amount)
+            elif not is_delisted:
+                self.unfunded.setdefault(symbol, time_ms)
+            elif len(found) > 1:  # its rate will never come, and the other symbols must go on
+                del found[symbol]
+            else:
+                del self._pending[time_ms], self._first_seen[time_ms]
 
     def _is_late(self, time_ms: int, now_ms: int) -> bool:
         final_ms = self._timeframe.close_of(time_ms) + self._grace_ms

@@ -43,6 +43,7 @@ class Funding:
             return np.zeros(len(opens_ms))
         wanted = Span(self._last_open_ms - DAY_MS, now_ms + 1)  # the day before shows the interval
         if not (payments := self._client.funding_rates(self._symbol, wanted, is_poll)):
+            self._due_ms = self._due_ms[:0]
             return np.full(len(opens_ms), np.nan)
         times, rates = map(np.array, zip(*payments, strict=True))
         due, opens = on_the_minute(times * MILLISECOND), np.array(opens_ms) * MILLISECOND

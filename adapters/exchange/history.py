@@ -1,7 +1,9 @@
 """A range of history: from the cache where it is there, and from the exchange where it is not."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
+from itertools import starmap
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -118,7 +120,7 @@ class _Downloader:
             cache.save(manifest := Manifest(market=client.markets()[symbol], doubtful=manifest.doubtful))
             fetched = 0
             if doubtful:
-                pages = self._pages(client, symbol, doubtful, "gaps")
+                pages = self._pages(client, symbol, doubtful, "rechecked")
                 fetched += cache.candles.insert([row for _, page in pages for row in page.rows])
                 left = tuple(span for span in manifest.doubtful if span not in doubtful)
                 cache.save(manifest := replace(manifest, doubtful=left))
@@ -129,7 +131,7 @@ class _Downloader:
 
     def _marks(self, symbol: str, series: CachedSeries, bars: Span) -> "pd.Series[float]":
         def fetch(client: "Client", holes: list[Span]) -> None:
-            for span, page in self._pages(client, symbol, holes, "mark prices"):
+            for span, page in self._pages(client, symbol, holes, "mark prices", marks=True):
                 series.add(span, page.rows)
 
         return self._beside_bars(symbol, series, bars, bars, fetch)
@@ -158,23 +160,26 @@ class _Downloader:
                 fetch(client, holes)
             return _frame(series.read(wanted)[0]).iloc[:, 0]
 
-    def _pages(self, client: "Client", symbol: str, spans: list[Span], what: str) -> Iterator[tuple[Span, "Page"]]:
+    def _pages(
+        self, client: "Client", symbol: str, spans: list[Span], unit: str, marks: bool = False
+    ) -> Iterator[tuple[Span, "Page"]]:
         """Each page with the span that it settles, under a progress bar."""
-        if not spans:
-            return
-        now_ms, length_ms = client.connection.retrying(client.now_ms), self._timeframe.length_ms
-        total = sum(max(0, min(span.end_ms, now_ms) - span.start_ms) for span in spans) // length_ms
-        covered_ms = received = 0
-        label = f"{symbol} {self._timeframe.text} {what}"
-        with terminal.progress(label, total, "asked for", shown=total > 0) as advance:
-            for span in spans:
-                cursor = span.start_ms
-                for page in client.pages(symbol, span, now_ms, marks=what == "mark prices"):
+        now_ms = client.connection.retrying(client.now_ms)
+        closed_ms = self._timeframe.shift(now_ms, -1) + 1
+
+        def slots(start_ms: int, end_ms: int) -> int:
+            return max(0, math.ceil((min(end_ms, closed_ms) - start_ms) / self._timeframe.length_ms))
+
+        total, done, received = sum(starmap(slots, spans)), 0, 0
+        with terminal.progress(f"{symbol} {self._timeframe.text}", total, unit, shown=total > 0) as advance:
+            for start_ms, end_ms in spans:
+                cursor = start_ms
+                for page in client.pages(symbol, Span(start_ms, end_ms), now_ms, marks):
                     yield Span(cursor, page.through_ms), page
-                    done, received = covered_ms // length_ms, received + len(page.rows)
-                    covered_ms, cursor = covered_ms + page.through_ms - cursor, page.through_ms
-                    advance(covered_ms // length_ms - done, f"({received:,} received)")
-            advance(total - covered_ms // length_ms, f"({received:,} received)")
+                    step = slots(start_ms, page.through_ms) - slots(start_ms, cursor)
+                    cursor, done, received = page.through_ms, done + step, received + len(page.rows)
+                    advance(step)
+            advance(total - done, f"({received:,} exist)" * (received < total))
 
     @contextmanager
     def _naming_what_is_cached(self, symbol: str, candles: CachedSeries) -> Iterator[None]:

@@ -8,15 +8,14 @@ from contextlib import suppress
 import structlog
 from msgspec.structs import replace
 
-from engine.core.feed import Candle, FeedState, FeedStatus, Moment
+from engine.core.feed import FeedState, FeedStatus, Moment
 from engine.data.exchange_settings import ExchangeSettings
 
 from .assembler import Assembler
 from .client import Client
 from .clock import Clock
 from .connection import Unavailable, UnknownSymbol
-from .funding import Funding
-from .markets import Market, broker_defaults, is_perpetual
+from .markets import Market, broker_defaults
 from .timeframe import Span, show_time
 from .warmup import Warmup
 
@@ -41,8 +40,6 @@ class Poller:
         self._retrying = self.client.connection.retrying
         self._warmup = Warmup(self.client, settings)
         self._notes: dict[str, None] = {}  # an ordered set
-        self._funding: dict[str, Funding] = {}
-        self._unfunded_ms: dict[str, int] = {}  # the first candle of each symbol that waits for its funding
         self._failing_since: dict[str, float] = {}
         self._ended: set[str] = set()  # delisted, and with no more candles to give
         self._started_at, self._listing_checked_at = time.monotonic(), -math.inf
@@ -79,14 +76,12 @@ class Poller:
                 now = self._sample_clock()
                 if assembler is None:
                     start = self._timeframe.shift(now, -1) if after_ms is None else after_ms
-                    assembler = Assembler(self._settings, self._timeframe, start, now)
-                    perpetuals = filter(is_perpetual, self.client.markets())
-                    self._funding = {one: Funding(self.client, one, last_open_ms.get(one, start)) for one in perpetuals}
+                    assembler = Assembler(self._settings, self.client, start, now, last_open_ms)
                 if now < due_ms:
                     overdue_since = next_poll = time.monotonic()
                 elif time.monotonic() >= next_poll or self.clock.is_unsteady:
                     self._poll(assembler, now)
-                    if moments := self._release(assembler, now):
+                    if moments := assembler.release(now, self.status.delisted):
                         overdue_since = time.monotonic()
                         yield moments
                     due_ms = self._due_ms(assembler)
@@ -109,9 +104,8 @@ class Poller:
         markets = self.client.markets()
         if not (is_resuming and markets):
             self.client.check_listed(self._settings.symbols)
-        self.status = replace(
-            self.status, fee_source=" and ".join(sorted({one.fee_source for one in markets.values()}))
-        )
+        fee_sources = sorted({market.fee_source for market in markets.values()})
+        self.status = replace(self.status, fee_source=" and ".join(fee_sources))
         self._set_delisted({one for one in self._settings.symbols if one not in markets or markets[one].delisted})
         return markets
 
@@ -152,33 +146,6 @@ class Poller:
             if is_outage or here - self._failing_since[symbol] < _FAILING_PATIENCES * self._settings.patience:
                 raise reason
 
-    def _release(self, assembler: Assembler, now: int) -> list[Moment]:
-        """The timestamps that are ready, up to the first at which some funding is due but not yet known."""
-        amounts: dict[tuple[str, int], float] = {}
-        self._unfunded_ms = {}
-        for symbol, funding in self._funding.items():
-            opens = assembler.waiting(symbol)
-            if symbol not in self.status.delisted:
-                funding.follow_schedule(now)
-            for open_ms, amount in zip(opens, funding.amounts(opens, now, is_poll=True).tolist(), strict=True):
-                amounts[symbol, open_ms] = amount
-                if math.isnan(amount) and symbol in self.status.delisted:
-                    assembler.discard(symbol, open_ms)
-                elif math.isnan(amount):
-                    self._unfunded_ms.setdefault(symbol, open_ms)
-        awaited = set(self._settings.symbols) - set(self.status.delisted)
-        moments = assembler.release(now, awaited, min(self._unfunded_ms.values(), default=math.inf))
-        for symbol, open_ms in () if moments else self._unfunded_ms.items():
-            self._funding[symbol].check_may_come(open_ms)
-
-        def funded(candle: Candle) -> Candle:
-            if candle.symbol not in self._funding:
-                return candle
-            self._funding[candle.symbol].delivered(candle.time_ms)
-            return replace(candle, funding=amounts[candle.symbol, candle.time_ms])
-
-        return [replace(one, candles=tuple(map(funded, one.candles))) for one in moments] if amounts else moments
-
     def _is_overdue(self, assembler: Assembler, symbol: str, now: int) -> bool:
         newest_ms = assembler.newest.get(symbol, assembler.committed_ms)
         return now >= self._timeframe.shift(newest_ms, 2) + self._settings.patience_ms
@@ -198,11 +165,9 @@ class Poller:
         self.status = replace(self.status, delisted=tuple(sorted(symbols)))
 
     def _report_staleness(self, assembler: Assembler, now: int) -> None:
-        symbols, patience_ms = self._settings.symbols, self._settings.patience_ms
+        symbols, closed_ms = self._settings.symbols, self._timeframe.shift(now - int(self._settings.patience_ms), -1)
         overdue = [one for one in symbols if self._is_overdue(assembler, one, now) or one in self._failing_since]
-        unfunded = {
-            one: at for one, at in self._unfunded_ms.items() if now >= self._timeframe.close_of(at) + patience_ms
-        }
+        unfunded = {symbol: open_ms for symbol, open_ms in assembler.unfunded.items() if open_ms <= closed_ms}
         self._check_listings(is_stale=bool(overdue or unfunded))
         overdue = [symbol for symbol in overdue if symbol not in self.status.delisted]
         problems = [f"no new candle for {', '.join(overdue)}"] if overdue else []

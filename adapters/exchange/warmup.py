@@ -12,6 +12,7 @@ from .markets import is_perpetual
 from .timeframe import Span, show_time
 
 _SHORTEST_STRETCH, _LONGEST_STRETCH = 200, 10_000  # candles to ask for at a time
+_OVERLAP = 10
 _LONGEST_GAP = 5000  # this many candles of nothing are taken for the time before the listing
 
 
@@ -29,7 +30,8 @@ class Warmup:
     def latest(self, count: int, now_ms: int) -> list[Moment]:
         if self._since_ms is None:
             self._since_ms = now_ms
-        self._fetch(Span(max(self._found, default=self._since_ms), now_ms), now_ms)
+        elif self._found:  # time has passed, and a slow symbol may have caught up
+            self._fetch(Span(self._timeframe.shift(max(self._found), -_OVERLAP), now_ms), now_ms)
         wanted = count
         while True:
             self._reach_back(wanted, now_ms)

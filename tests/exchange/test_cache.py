@@ -140,7 +140,7 @@ def test_the_command_shows_progress_and_notes(serve, capsys):
     exchange = serve("kraken", closed=1000)
     download.main([*command(exchange)[4:], "--exchange", "kraken"])
     printed = capsys.readouterr()
-    assert "1,000/1,000 asked for (719 received)" in printed.err
+    assert "1,000/1,000 candles (719 exist)" in printed.err
     assert "Fees for BTC/USDT: 0.25% maker and 0.4% taker, from kraken's list of markets." in printed.out
     assert "note: kraken has less history than asked for" in printed.out
 
