@@ -19,6 +19,7 @@ def shorten(adapter, monkeypatch, waits):
 def adapter(monkeypatch):
     """The plug-in, with its waits cut short."""
     adapter = load_adapter("exchange")
+    importlib.import_module(f"{adapter.__name__}.cache")  # it loads lazily, and tests name it
     shorten(
         adapter,
         monkeypatch,

@@ -181,3 +181,23 @@ def test_a_version_1_cache_opens_whole_offline_and_its_gaps_are_asked_for_again_
     exchange.requests.clear()
     assert len(adapter.load_history(settings)[0][BTC]) == 115
     assert exchange.requests == []
+
+
+def test_fees_that_version_1_cached_wrongly_are_corrected_offline(adapter, serve):
+    exchange = serve("kraken", symbols=[ETH])
+    settings = with_version_1_cache(adapter, exchange)
+    rules = {"maker_fee": 0.0016, "taker_fee": 0.0026}
+    adapter.cache.SymbolCache(settings, ETH).manifest_path.write_text(json.dumps({"version": 1, "rules": rules}))
+    exchange.fail("dropped", times=10**6, endpoint=None)
+    defaults = adapter.load_history(settings)[1]
+    assert (defaults["maker_fee"], defaults["taker_fee"]) == (0.004, 0.008)
+
+
+def test_cached_candles_of_another_length_are_refused(adapter, serve):
+    exchange = serve(timeframe="1h")
+    settings = with_version_1_cache(adapter, exchange)
+    hours = adapter.cache.SymbolCache(settings, BTC).candles.folder
+    hours.with_name("1m").rename(hours)
+    exchange.fail("dropped", times=10**6, endpoint=None)
+    with pytest.raises(UserError, match="'1h' candles are 1m apart"):
+        adapter.load_history(settings)
