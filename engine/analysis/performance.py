@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from engine.analysis import curves, metrics, tables
 from engine.analysis.benchmark import Benchmark, follow_prices, risk_free_returns, trading_only
 from engine.analysis.holding import hold
-from engine.analysis.metrics import Curve, defined, ratio
+from engine.analysis.metrics import Curve, Returns, Risk, defined, ratio
 from engine.analysis.notes import largest_volume_share, warnings
 from engine.analysis.round_trips import find_round_trips
 from engine.analysis.settings import CASH, DEFAULT_RUN, HOLDING, DatedValues, RunSettings
@@ -161,12 +161,12 @@ class Performance:
 
     @cached_property
     def period_returns(self) -> Curve:
-        return metrics.simple_returns(metrics.with_opening(self.equity_curve, self.starting_equity))
+        return Returns(self._curve)[:]
 
     @cached_property
     def excess_returns(self) -> Curve:
         """Over the risk-free rate."""
-        return self._excess(self.period_returns, self._first_return)
+        return self._excess[:] if self.run.risk_free else self.period_returns
 
     @cached_property
     def exposure(self) -> curves.Exposure:
@@ -199,18 +199,8 @@ class Performance:
     @cached_property
     def paired_returns(self) -> tuple[Curve, Curve]:
         """Its own excess returns and the benchmark's, on the same bars. Those of cash are zero."""
-        own, first = self.excess_returns, self._first_return
-        if self.run.benchmark == CASH:
-            return own, np.zeros(len(own))
-        curve = self.benchmark.equity_curve
-        market = metrics.with_opening(curve, self.starting_equity)
-        if first and len(market) > len(curve):
-            own, first = self._excess(np.pad(self.period_returns, (1, 0)), 0), 0
-        elif not first and len(market) == len(curve):
-            market = np.concatenate([[self.starting_equity], curve])
-        market = self._excess(metrics.simple_returns(market), first)
-        shared = min(len(own), len(market))  # a wiped-out account's end early
-        return own[:shared], market[:shared]
+        shared = min(len(self._excess), len(self._benchmark_excess))  # a wiped-out account's end early
+        return self.excess_returns[:shared], self._benchmark_excess[:shared]
 
     @property
     def matched_curve(self) -> Curve | None:
@@ -264,15 +254,28 @@ class Performance:
         """The first bar has a return only if it already changed the equity."""
         return int(not len(self.times) or self.equity_curve[0] == self.starting_equity)
 
-    def _excess(self, returns: Curve, first: int) -> Curve:
-        times = self.times[first:][: len(returns)]
-        return (
-            returns - risk_free_returns(rate, times, self.periods_per_year) if (rate := self.run.risk_free) else returns
-        )
+    @cached_property
+    def _curve(self) -> Curve:
+        return metrics.with_opening(self.equity_curve, self.starting_equity)
+
+    @cached_property
+    def _risk_free(self) -> float | Curve:
+        return risk_free_returns(self.run.risk_free, self.times[self._first_return :], self.periods_per_year)
+
+    @cached_property
+    def _excess(self) -> Returns:
+        return Returns(self._curve, self._risk_free)
+
+    @cached_property
+    def _benchmark_excess(self) -> Returns:
+        if self.run.benchmark == CASH:
+            return Returns(np.ones(len(self._curve)))
+        curve = self.benchmark.equity_curve
+        return Returns(curve if self._first_return else np.append(self.starting_equity, curve), self._risk_free)
 
     @cached_property
     def _drawdown(self) -> metrics.Drawdown:
-        return metrics.drawdown(metrics.with_opening(self.equity_curve, self.starting_equity))
+        return metrics.drawdown(self._curve)
 
     @property
     def _compounding_periods(self) -> float | None:
@@ -303,12 +306,13 @@ class Performance:
         days = (times[max(first + end, 0)] - times[max(first + peak, 0)]) / DAY if end > peak else 0.0
         per_run = ratio(self._compounding_periods, len(self.times) - self._first_return)
         cagr = metrics.compounded(1 + self.total_return, per_run)
+        excess = Risk.of(self._excess)
         rewarded = per_year if len(self.lots) else None  # interest alone is no reward for risk
         return {
             "cagr": cagr,
-            "volatility": metrics.volatility(self.period_returns, per_year),
-            "sharpe": metrics.sharpe(self.excess_returns, rewarded),
-            "sortino": metrics.sortino(self.excess_returns, rewarded),
+            "volatility": (Risk.of(self.period_returns) if self.run.risk_free else excess).volatility(per_year),
+            "sharpe": excess.sharpe(rewarded),
+            "sortino": excess.sortino(rewarded),
             "calmar": ratio(cagr, -depth),
             "max_drawdown": depth,
             "max_drawdown_bars": end - peak,
@@ -317,7 +321,7 @@ class Performance:
 
     def _comparison(self) -> dict[str, Any]:
         equity, exposure, benchmark = self.equity_curve, self.exposure, self.benchmark
-        alpha, beta = metrics.alpha_and_beta(*self.paired_returns, self._compounding_periods)
+        alpha, beta = metrics.alpha_and_beta(self._excess, self._benchmark_excess, self._compounding_periods)
         solvent = slice(None) if not len(equity) or equity.min() > 0 else equity > 0
         net, gross = (
             defined((value[solvent] / equity[solvent]).mean()) if len(equity[solvent]) else None
