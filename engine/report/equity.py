@@ -1,22 +1,24 @@
-"""Panels of the account over time: equity beside holding, drawdown and exposure."""
+"""Charts of the account over time: equity beside the benchmark, drawdown, position and holdings."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from engine.analysis import metrics
 from engine.analysis.holding import hold
 from engine.analysis.performance import Performance
 from engine.market.tape import Tape
-from engine.report.figures import GREY, GRID, INK, Figure, Panel, Trace, colour_of, line, stack
-from engine.report.thinning import LINE_POINTS
+from engine.report import layers
+from engine.report.charts import PALETTE, Chart, Panel, Shading, colour_of
+from engine.report.layers import Style, Times, Values
+from engine.report.text import money_decimals
 
-_HOLDING: dict[str, Any] = {"color": INK, "width": 1.2, "dash": "dot"}
+_MOST_POINTS = 100_000  # in the finest level of a line of equity or drawdown, and of the holdings
+_MOST_HOLDINGS = 2 * len(PALETTE)  # symbols with a band of their own, strong or pale
 _LOG_SCALE_FROM = 20  # times the starting equity; an account that dwindles to nothing keeps the plain scale
-_CROWDED_FILLS = 400
+_SHADES = {"train": "grey", "validation": "orange", "test": "blue"}
 
 
 class Period(NamedTuple):
@@ -27,6 +29,13 @@ class Period(NamedTuple):
     stop: int
 
 
+class _EquityLine(NamedTuple):
+    style: Style
+    times: Times
+    values: Values
+    start: float
+
+
 def split_periods(boundaries: tuple[int, int], bars: int) -> list[Period]:
     """From `Project.boundaries`. Bars that are not split have no periods."""
     edges = (0, *boundaries, bars)
@@ -34,113 +43,108 @@ def split_periods(boundaries: tuple[int, int], bars: int) -> list[Period]:
     return [period for period in periods if 0 < period.stop - period.start < bars]
 
 
-def longest(results: Sequence[Performance]) -> Performance:
-    """A strategy may have halted before the others."""
-    return max(results, key=lambda result: result.summary["bars"])
+def history_chart(result: Performance, periods: Sequence[Period]) -> Chart | None:
+    """A strip of all the bars, if some of the periods were not traded."""
+    tape, last = result.tape, result.ledger.last_step
+    if not any(period.stop <= result.ledger.first_step for period in periods):
+        return None
+    held = Performance("holding", tape, result.settings, hold(tape, result.settings, 0, last))
+    growth = held.equity_curve / held.starting_equity - 1
+    line = layers.line(Style("holding", "grey", in_legend=False), held.times, growth, "+.1%", _MOST_POINTS)
+    panel = Panel("Holding over all the bars", 70, [line], percent=True, shadings=_shadings(tape, periods, 0, last))
+    return Chart.over(held.times, tape.bar_length, [panel])
 
 
-def traded_times(result: Performance) -> NDArray[np.int64]:
-    return result.tape.times[result.ledger.first_step : result.ledger.last_step + 1]
-
-
-def overview(results: Sequence[Performance], periods: Sequence[Period]) -> Figure:
-    """Every strategy beside holding, under a strip of all the bars if some periods were not traded."""
-    main = longest(results)
-    panels = account_panels(main, colour_of(0)) if len(results) == 1 else _comparison_panels(results, main)
-    bands = _bands(main.tape, periods, main.ledger.first_step, main.ledger.last_step)
-    panels[0] = replace(panels[0], height=290, bands=bands)
-    if any(period.start < main.ledger.first_step for period in periods):
-        panels.insert(0, _history_panel(main, periods))
-    return stack(panels)
-
-
-def _comparison_panels(results: Sequence[Performance], main: Performance) -> list[Panel]:
-    drawn = [(result, result.name, {"color": colour_of(place)}) for place, result in enumerate(results)]
-    drawn.append((main.holding, "holding", _HOLDING))
-    equities = [_equity_line(*one) for one in drawn]
-    starts = [result.starting_equity for result, *_ in drawn]
-    if 0 < min(starts) < max(starts):  # the richer account would look ahead of holding from the first bar
-        rebased = [trace | {"y": trace["y"] / start * 100} for trace, start in zip(equities, starts, strict=True)]
-        panel = _equity_panel(rebased, "Equity, each from 100")
+def overview_chart(results: Sequence[Performance], main: Performance, periods: Sequence[Period]) -> Chart:
+    """Every strategy beside the benchmark of `main`."""
+    if len(results) == 1:
+        panels = account_panels(main, colour_of(0))
     else:
-        panel = _equity_panel(equities)
-    return [panel, _drawdown_panel([_drawdown_line(*one) for one in drawn])]
+        lines = [*(_own_line(result, colour_of(place)) for place, result in enumerate(results)), _benchmark_line(main)]
+        panels = [_equity_panel(lines, money_decimals(main)), _drawdown_panel(lines)]
+    first = min(result.ledger.first_step for result in results)
+    latest = max(results, key=lambda result: result.ledger.last_step)
+    tape, last = latest.tape, latest.ledger.last_step
+    panels[0] = replace(panels[0], height=290, shadings=_shadings(tape, periods, first, last))
+    return Chart.over(tape.times[first : last + 1], tape.bar_length, panels)
 
 
 def account_panels(result: Performance, colour: str) -> list[Panel]:
-    """One strategy beside holding, in full and at its own exposure; its drawdown; and its position."""
-    own, held = (result, result.name, {"color": colour}), (result.holding, "holding", _HOLDING)
-    equities = [_equity_line(*own), _equity_line(*held)]
-    matched = result.matched_curve
-    if matched is not None:
-        name = f"holding at {result.summary['net_exposure']:.0%} exposure"
-        equities.append(line(name, traded_times(result), matched, {"color": GREY, "width": 1.2}))
-    return [
-        _equity_panel(equities),
-        _drawdown_panel([_drawdown_line(*own) | _filled(colour), _drawdown_line(*held)]),
-        _position_panel(result, colour),
-    ]
+    """One strategy beside its benchmark, in full and at its own exposure; its drawdown; and its position."""
+    lines = [_own_line(result, colour), _benchmark_line(result)]
+    drawdown = _drawdown_panel(lines)
+    if result.matched_curve is not None:
+        style = Style(f"{result.benchmark.name} at {result.summary['net_exposure']:.0%} exposure", "grey")
+        lines.append(_EquityLine(style, result.times, result.matched_curve, result.starting_equity))
+    return [_equity_panel(lines, money_decimals(result)), drawdown, _position_panel(result, colour)]
 
 
-def _equity_line(result: Performance, name: str, style: dict[str, Any]) -> Trace:
-    return line(name, traded_times(result), result.equity_curve, style, legendgroup=style["color"] + name)
+def holdings_chart(result: Performance) -> Chart | None:
+    """Each symbol's share of the equity, longs above zero and shorts below, if several were held."""
+    weights = result.weights.fillna(0.0)
+    if len(weights.columns) < 2 or not len(weights):
+        return None
+    ranked = weights.abs().sum().sort_values(ascending=False, kind="stable").index
+    shares = {
+        Style(symbol, colour_of(place), "band", pale=place >= len(PALETTE)): weights[symbol]
+        for place, symbol in enumerate(ranked[:_MOST_HOLDINGS])
+    }
+    others = weights[ranked[_MOST_HOLDINGS:]]
+    shares[Style("other longs", "grey", "band", pale=True)] = others.clip(lower=0).sum(axis=1)
+    shares[Style("other shorts", "grey", "band")] = others.clip(upper=0).sum(axis=1)
+    bands = layers.bands(list(shares), result.times, np.column_stack(list(shares.values())).round(3), _MOST_POINTS)
+    panel = Panel("Holdings, as a share of equity", 200, [bands], percent=True, from_zero=True)
+    return Chart.over(result.times, result.tape.bar_length, [panel])
 
 
-def _equity_panel(traces: list[Trace], title: str = "Equity") -> Panel:
-    values = np.concatenate([trace["y"] for trace in traces])
-    wide = len(values) and values.max() > values[0] * _LOG_SCALE_FROM and values.min() > values[0] / 1000
-    if wide:
-        return Panel(
-            f"{title}, on a log scale", 220, traces, {"type": "log", "tickformat": ".3~s", "hoverformat": ",.2f"}
-        )
-    return Panel(title, 220, traces, {"hoverformat": ",.2f"})
+def _own_line(result: Performance, colour: str) -> _EquityLine:
+    return _EquityLine(Style(result.name, colour, width=1.6), result.times, result.equity_curve, result.starting_equity)
 
 
-def _drawdown_line(result: Performance, name: str, style: dict[str, Any]) -> Trace:
-    times = traded_times(result)
-    falls = metrics.drawdowns(metrics.with_opening(result.equity_curve, result.starting_equity))
-    falls = falls[len(falls) - len(times) :]
-    return line(name, times, falls, style | {"width": 1.1}, legendgroup=style["color"] + name, showlegend=False)
+def _benchmark_line(result: Performance) -> _EquityLine:
+    style = Style(result.benchmark.name, "ink", "dots")
+    return _EquityLine(style, result.times, result.benchmark.equity_curve, result.starting_equity)
 
 
-def _drawdown_panel(traces: list[Trace]) -> Panel:
-    return Panel("Drawdown", 90, traces, {"tickformat": "~%", "hoverformat": ".2%", "nticks": 4, "rangemode": "tozero"})
+def _equity_panel(lines: list[_EquityLine], decimals: int) -> Panel:
+    title, starts = "Equity", [line.start for line in lines]
+    if 0 < min(starts) < max(starts):  # the richer account would look ahead of the benchmark from the first bar
+        lines = [line._replace(values=line.values / line.start * 100, start=100) for line in lines]
+        title, decimals = "Equity, each from 100", 2
+    values, start = np.concatenate([line.values for line in lines]), lines[0].start
+    is_wide = len(values) and values.max() > start * _LOG_SCALE_FROM and values.min() > start / 1000
+    drawn = [layers.line(line.style, line.times, line.values, f".{decimals}f", _MOST_POINTS) for line in lines]
+    return Panel(title, 220, drawn, log=bool(is_wide))
+
+
+def _drawdown_panel(lines: list[_EquityLine]) -> Panel:
+    drawn = []
+    for line in lines:
+        falls = metrics.drawdowns(np.concatenate([[line.start], line.values]))[1:]
+        # A strategy beside its benchmark alone is filled; several would hide each other.
+        style = replace(line.style, width=1.1, in_legend=False, filled=len(lines) == 2 and line is lines[0])
+        drawn.append(layers.line(style, line.times, falls, ".2%", _MOST_POINTS, f"Drawdown of {style.name}"))
+    return Panel("Drawdown", 90, drawn, percent=True, from_zero=True)
 
 
 def _position_panel(result: Performance, colour: str) -> Panel:
-    times, equity, exposure = traded_times(result), result.equity_curve, result.exposure
-
-    def share_of(value: metrics.Curve) -> metrics.Curve:
-        return np.divide(value, equity, out=np.zeros(len(equity)), where=equity > 0)
-
-    net, style = share_of(exposure.net), {"color": colour, "width": 1, "shape": "hv"}
-    traces = [line("net position", times, net, style, showlegend=False) | _filled(colour)]
-    if len(net) > LINE_POINTS and len(result.ledger.fills) > _CROWDED_FILLS:
-        # The position's range is then a solid block, so it is drawn pale, behind its average.
-        firsts = np.arange(_CROWDED_FILLS) * len(net) // _CROWDED_FILLS
-        means = np.add.reduceat(net, firsts) / np.diff(firsts, append=len(net))
-        traces[0] |= {"line": style | {"color": GRID}, "fill": "none"}
-        traces.append(line("average position", times[firsts], means, style, showlegend=False))
+    equity, exposure = result.equity_curve, result.exposure
+    values = {Style("Net position", colour, "steps", 1, filled=True, in_legend=False): exposure.net}
     if not np.allclose(np.abs(exposure.net), exposure.gross):
-        traces.append(line("long plus short", times, share_of(exposure.gross), style | {"color": INK}))
-    axis = {"tickformat": ",.0%", "hoverformat": ".1%", "nticks": 4, "rangemode": "tozero"}
-    return Panel("Position, as a share of equity", 80, traces, axis)
+        values[Style("Long plus short", "ink", "steps", 1)] = exposure.gross
+    drawn = []
+    for style, value in values.items():
+        share = np.divide(value, equity, out=np.zeros(len(equity)), where=equity > 0)
+        drawn.append(layers.line(style, result.times, share.round(3), ".1%"))
+    return Panel("Position, as a share of equity", 80, drawn, percent=True, from_zero=True)
 
 
-def _history_panel(result: Performance, periods: Sequence[Period]) -> Panel:
-    tape, last = result.tape, result.ledger.last_step
-    held = Performance("holding", tape, result.settings, hold(tape, result.settings, 0, last))
-    growth = held.equity_curve / held.starting_equity - 1
-    trace = line("holding", traded_times(held), growth, {"color": GREY, "width": 1.1}, showlegend=False)
-    axis = {"tickformat": "+,.0%", "hoverformat": "+,.1%", "nticks": 3}
-    return Panel("Holding over all the bars", 70, [trace], axis, _bands(tape, periods, 0, last), own_time=True)
-
-
-def _bands(tape: Tape, periods: Sequence[Period], first: int, last: int) -> list[tuple[str, int, int]]:
-    clipped = [(label, max(start, first), min(stop, last)) for label, start, stop in periods]
-    return [(label, tape.times.item(start), tape.times.item(stop)) for label, start, stop in clipped if start < stop]
-
-
-def _filled(colour: str) -> Trace:
-    red, green, blue = bytes.fromhex(colour[1:])
-    return {"fill": "tozeroy", "fillcolor": f"rgba({red},{green},{blue},0.14)"}
+def _shadings(tape: Tape, periods: Sequence[Period], first: int, last: int) -> list[Shading]:
+    """Of the periods between two steps. A period has the same colour in every chart, whichever others are in it."""
+    shadings = []
+    for place, (label, start, stop) in enumerate(periods):
+        start, stop = max(start, first), min(stop, last)
+        if start < stop:
+            colour = _SHADES.get(label, "blue" if place % 2 else "orange")
+            shadings.append(Shading(label, tape.times.item(start), tape.times.item(stop), colour))
+    return shadings

@@ -1,33 +1,56 @@
-"""The charts' look, and panels stacked on one time axis. A figure is a plain dict in Plotly's schema."""
+"""Charts as Plotly figures, for notebooks. A figure here is a plain dict in Plotly's schema."""
 
 import html
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.analysis.metrics import Curve
-from engine.report.thinning import line_rows
+from engine.report.charts import COLOURS, Chart, Panel
+from engine.report.layers import Layer, Style, Times
 
 Figure = dict[str, Any]
 Trace = dict[str, Any]
 
-INK, GREY, GRID = "#1c2430", "#7b8594", "#e9ecf1"
-_COLOURS = ("#2563eb", "#d97706", "#0d9488", "#9333ea", "#db2777", "#65a30d", "#0891b2", "#92400e")
-_TITLE_ROOM, _TICK_ROOM, _LEGEND_ROOM = 30, 36, 64  # pixels
+LIGHT = {name: light for name, (light, _) in COLOURS.items()}
+_TITLE_ROOM, _TICK_ROOM, _LEGEND_ROOM = 30, 40, 30  # pixels
+_PIXELS = 3000  # a figure cannot fetch more detail after a zoom, so it gets more than a screen holds
+_FILLS_LISTED = 6  # in a candle's tooltip
 
 
-@dataclass(frozen=True)
-class Panel:
-    title: str
-    height: int  # pixels
-    traces: list[Trace]
-    axis: dict[str, Any] = field(default_factory=dict)
-    bands: Sequence[tuple[str, int, int]] = ()  # a label, and the times that it lies between
-    own_time: bool = False  # it covers other dates than the panels below
+def chart_figure(chart: Chart) -> Figure:
+    height = sum(panel.height + _TITLE_ROOM for panel in chart.panels) - _TITLE_ROOM
+    dates = [str(date) for date in _dates(np.array(chart.extent))]
+    layout = base_layout(
+        height=height + _TITLE_ROOM + _TICK_ROOM + _LEGEND_ROOM,
+        hovermode="x unified",
+        legend={"orientation": "h", "x": 0, "y": -_TICK_ROOM / height, "yanchor": "top", "traceorder": "normal"},
+        xaxis={"type": "date", "range": dates, "gridcolor": LIGHT["grid"], "rangeslider": {"visible": False}},
+        annotations=[],
+    )
+    data, top = [], height
+    for place, panel in enumerate(chart.panels):
+        # Numbered from the bottom, so that the dates are beside the first axis.
+        number = str(len(chart.panels) - place) if place < len(chart.panels) - 1 else ""
+        layout[f"yaxis{number}"] = _axis(panel) | {"domain": [(top - panel.height) / height, top / height]}
+        captions = [layer.level_for(_PIXELS).caption for layer in panel.layers]
+        title = " ".join([f"<b>{plain(panel.title)}</b>", *filter(None, captions)])
+        layout["annotations"].append(_TITLE | {"text": title, "yref": f"y{number} domain"})
+        for layer in panel.layers:
+            data += [trace | {"yaxis": f"y{number}"} for trace in _traces(layer, panel, chart.bar_length // 2)]
+        top -= panel.height + _TITLE_ROOM
+    return {"data": data, "layout": layout}
+
+
+def base_layout(**changes: Any) -> dict[str, Any]:
+    return {
+        "font": {"family": "system-ui, 'Segoe UI', Roboto, Arial, sans-serif", "size": 12, "color": LIGHT["ink"]},
+        "paper_bgcolor": LIGHT["paper"],
+        "plot_bgcolor": LIGHT["paper"],
+        "hoverlabel": {"bgcolor": LIGHT["paper"], "font": {"color": LIGHT["ink"]}, "namelength": 40},
+        "margin": {"l": 52, "r": 8, "t": _TITLE_ROOM, "b": _TICK_ROOM + _LEGEND_ROOM},
+    } | changes
 
 
 def plain(text: str) -> str:
@@ -35,92 +58,76 @@ def plain(text: str) -> str:
     return html.escape(text, quote=False)
 
 
-def colour_of(place: int) -> str:
-    return _COLOURS[place % len(_COLOURS)]
-
-
-def dates(times: NDArray[np.int64]) -> NDArray[np.datetime64]:
-    return times.view("M8[us]").astype("M8[ms]")
-
-
-def base_layout(**changes: Any) -> dict[str, Any]:
+def _axis(panel: Panel) -> dict[str, Any]:
     return {
-        "font": {"family": "system-ui, -apple-system, 'Segoe UI', Roboto, Arial, sans-serif", "size": 12, "color": INK},
-        "paper_bgcolor": "white",
-        "plot_bgcolor": "white",
-        "hoverlabel": {"bgcolor": "white", "bordercolor": GRID, "font": {"color": INK}, "namelength": 40},
-        "margin": {"l": 48, "r": 8, "t": _TITLE_ROOM, "b": _LEGEND_ROOM},
-    } | changes
-
-
-def line(name: str, times: NDArray[np.int64], values: Curve, style: dict[str, Any], **more: Any) -> Trace:
-    rows = line_rows(values)
-    return {
-        "type": "scatter",
-        "mode": "lines" if len(rows) > 2 else "lines+markers",
-        "name": plain(name),
-        "x": dates(times[rows]),
-        "y": values[rows],
-        "line": {"width": 1.6, **style},
-        **more,
+        "type": "log" if panel.log else None,
+        "rangemode": "tozero" if panel.from_zero else "normal",
+        "tickformat": ",~%" if panel.percent else "",
+        "hoverformat": ",.2%" if panel.percent else ",.8~r",
+        "gridcolor": LIGHT["grid"],
+        "zerolinecolor": LIGHT["grid"],
+        "automargin": True,
     }
 
 
-def stack(panels: Sequence[Panel]) -> Figure:
-    """Top to bottom. Zooming the dates of one panel zooms the others."""
-    gaps = [_TITLE_ROOM + _TICK_ROOM // 2 * panel.own_time for panel in panels[:-1]] + [0]
-    height = sum(panel.height for panel in panels) + sum(gaps)
-    layout = base_layout(
-        height=height + _TITLE_ROOM + _LEGEND_ROOM,
-        hovermode="x unified",
-        showlegend=True,
-        legend={"orientation": "h", "x": 0, "y": -_TICK_ROOM / height, "yanchor": "top", "traceorder": "normal"},
-        annotations=[],
-        shapes=[],
-    )
-    data: list[Trace] = []
-    top = height
-    for place, (panel, gap) in enumerate(zip(panels, gaps, strict=True)):
-        # Numbered from the bottom, so that the shared dates are the first axis.
-        number = str(len(panels) - place) if place < len(panels) - 1 else ""
-        x, y = f"x{number}" if panel.own_time else "x", f"y{number}"
-        domain = [(top - panel.height) / height, top / height]
-        layout[f"yaxis{number}"] = _VALUE_AXIS | {"domain": domain, "anchor": x} | panel.axis
-        if panel.own_time or not number:
-            layout[f"xaxis{number}"] = _TIME_AXIS | {"anchor": y}
-        layout["annotations"].append(_TITLE | {"text": f"<b>{plain(panel.title)}</b>", "yref": f"{y} domain"})
-        _mark_bands(layout, panel.bands, x, y)
-        data += [trace | {"xaxis": x, "yaxis": y} for trace in panel.traces]
-        top -= panel.height + gap
-    if all(len(trace["x"]) == 1 for trace in panels[-1].traces):
-        # Around a single time, Plotly would show a millisecond.
-        layout["xaxis"]["range"] = [str(data[-1]["x"][0] + np.timedelta64(hours, "h")) for hours in (-1, 1)]
-    return {"data": data, "layout": layout}
+def _traces(layer: Layer, panel: Panel, half_bar: int) -> Iterator[Trace]:
+    columns = layer.level_for(_PIXELS).table.columns
+    times = columns["time"]
+    if layer.kind == "candles":
+        outline = {"line": {"color": LIGHT["grey"], "width": 1}}
+        yield {
+            "type": "candlestick",
+            "name": "price",
+            "showlegend": False,
+            "x": _dates((times + columns["end"]) // 2 - half_bar),
+            **{name: columns[name] for name in ("open", "high", "low", "close")},
+            "text": _fills_by_candle(panel.layers[-1], times),
+            "increasing": outline | {"fillcolor": LIGHT["paper"]},
+            "decreasing": outline | {"fillcolor": LIGHT["grey"]},
+        }
+    for place, style in enumerate(layer.styles):
+        if layer.kind != "events":
+            yield _scatter(style, times, columns[f"y{place}"])
+        elif (own := columns["style"] == place).any():
+            x, y = times[own], columns["price"][own]
+            if style.shape == "span":
+                x = np.column_stack([x, columns["end"][own], x]).ravel() - half_bar
+                y = np.outer(y, [1, 1, np.nan]).ravel()
+            # Plotly would list the nearest mark under any date, so the candles list the fills instead.
+            yield _scatter(style, x, y) | {"hoverinfo": "skip"}
 
 
-def _mark_bands(layout: dict[str, Any], bands: Sequence[tuple[str, int, int]], x: str, y: str) -> None:
-    labelled = math.ceil(len(bands) / 6)  # every so many, so that the labels do not collide
-    for place, (label, *ends) in enumerate(bands):
-        start, middle, stop = map(str, dates(np.array([ends[0], sum(ends) // 2, ends[1]])))
-        where = {"xref": x, "yref": f"{y} domain"}
-        shade = _SHADES.get(label, _SHADES["validation" if place % 2 else "train"])
-        layout["shapes"].append(_BAND | where | {"x0": start, "x1": stop, "fillcolor": shade})
-        if place % labelled == 0:
-            text = {"text": plain(label), "x": middle}
-            layout["annotations"].append(_BAND_LABEL | where | text)
+def _scatter(style: Style, times: Times, values: NDArray[np.float64]) -> Trace:
+    colour = LIGHT[style.colour]
+    trace: Trace = {"type": "scatter", "name": plain(style.name), "x": _dates(times), "y": values}
+    trace |= {"legendgroup": style.colour + style.name, "showlegend": style.in_legend, "opacity": 1 - style.pale / 2}
+    if style.shape not in ("line", "dots", "steps", "span"):
+        return trace | {"mode": "markers", "marker": {"symbol": style.shape, "color": colour, "size": 8}}
+    line = {"color": colour, "width": style.width, "shape": "hv" if style.shape == "steps" else "linear"}
+    trace |= {"mode": "lines", "line": line | {"dash": "dot" if style.shape == "dots" else "solid"}}
+    red, green, blue = bytes.fromhex(colour[1:])
+    return trace | {"fill": "tozeroy", "fillcolor": f"rgba({red},{green},{blue},0.15)"} if style.filled else trace
 
 
-_TIME_AXIS = {
-    "type": "date",
-    "tickangle": 0,
-    "gridcolor": GRID,
-    "linecolor": GRID,
-    "rangeslider": {"visible": False},
-    "spikethickness": 1,
-    "spikecolor": GREY,
-}
-_VALUE_AXIS = {"gridcolor": GRID, "zerolinecolor": "#c5cbd5", "automargin": True, "fixedrange": True}
+def _fills_by_candle(fills: Layer, opens: Times) -> list[str] | None:
+    if not fills.complete:
+        return None
+    table = fills.levels[0].table
+    firsts = table.columns["time"].searchsorted(opens).tolist()
+
+    def describe(row: int) -> str:
+        phrases = ((words, table.columns[name][row], table.formats.get(name, "")) for words, name in fills.phrases)
+        return plain("".join(f"{words}{value:{spec}}" for words, value, spec in phrases if value))
+
+    texts = []
+    for rows in map(range, firsts, [*firsts[1:], len(table)]):
+        more = [f"and {len(rows) - _FILLS_LISTED:,} more"] * (len(rows) > _FILLS_LISTED)
+        texts.append("<br>".join([*map(describe, rows[:_FILLS_LISTED]), *more]))
+    return texts
+
+
+def _dates(times: Times) -> NDArray[np.datetime64]:
+    return times.view("M8[us]").astype("M8[ms]")
+
+
 _TITLE = {"showarrow": False, "x": 0, "xref": "paper", "xanchor": "left", "y": 1, "yanchor": "bottom", "yshift": 3}
-_BAND_LABEL = {"showarrow": False, "y": 1, "yanchor": "top", "font": {"size": 11, "color": "#566072"}}
-_BAND = {"type": "rect", "y0": 0, "y1": 1, "layer": "below", "line": {"width": 0}}
-_SHADES = {"train": "rgba(123,133,148,0.09)", "validation": "rgba(217,119,6,0.09)", "test": "rgba(37,99,235,0.05)"}

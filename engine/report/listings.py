@@ -1,37 +1,39 @@
-"""One strategy's figures, months, symbols and trades, as text."""
+"""One strategy's figures and tables: its costs, months, open positions, and trades one by one and in groups."""
 
-import math
-from typing import NamedTuple
+from decimal import Decimal
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from engine.analysis.performance import Performance
-from engine.analysis.tables import trades_table
-from engine.market.timeframes import DAY, MINUTE, MONTH, period_start
-from engine.report.equity import traded_times
+from engine.market.series import microseconds
+from engine.market.timeframes import MONTH, period_start
+from engine.report.layers import PRICE
+from engine.report.packing import Rows
 from engine.report.shell import Table
+from engine.report.text import money_decimals
 from engine.terminal import figure
 
-_LATEST_TRADES, _EXTREME_TRADES = 300, 100
-_SHORTEST_COMPOUNDED = 90 * DAY  # an hour's small gain makes millions of percent a year
-_FIGURES = (
-    ("Final equity", "final_equity", ",.2f"),
-    ("Return", "total_return", "+,.2%"),
-    ("Holding", "buy_and_hold_return", "+,.2%"),
-    ("Holding, same exposure", "exposure_matched_return", "+,.2%"),
-    ("Return a year", "cagr", "+,.1%"),
-    ("Volatility", "volatility", ",.1%"),
-    ("Sortino", "sortino", ",.2f"),
-    ("Longest drawdown, days", "max_drawdown_days", ",.1f"),
-    ("Average gross exposure", "exposure", ".0%"),
-    ("Beta", "beta", ".2f"),
-    ("Trades", "trades", ","),
-    ("Win rate", "win_rate", ".0%"),
-    ("Profit factor", "profit_factor", ",.2f"),
-    ("Realized P&L", "realized_pnl", "+,.2f"),
-    ("Unrealized P&L", "unrealized_pnl", "+,.2f"),
-    ("Ambiguous bars", "ambiguous_bars", ","),
-)
+_LATEST_TRADES, _EXTREME_TRADES = 300_000, 100_000
+_MOST_GROUPS = 500
+_TIME = "time"  # as a column's format
+_GROUPINGS = {"exit_reason": "Exit reason", "tag": "Entry tag", "exit_tag": "Exit tag", "symbol": "Symbol"}
+_TRADE_HEADINGS = {
+    "number": "Trade",
+    "symbol": "Symbol",
+    "side": "Side",
+    "entry_time": "Opened",
+    "exit_time": "Closed",
+    "qty": "Units",
+    "entry_price": "Entry",
+    "exit_price": "Exit",
+    "pnl": "P&L",
+    "return": "Return",
+    "exit_reason": "Exit reason",
+    "tag": "Entry tag",
+    "exit_tag": "Exit tag",
+}
 
 
 class Year(NamedTuple):
@@ -40,17 +42,130 @@ class Year(NamedTuple):
     total: float | None
 
 
+class TradeList(NamedTuple):
+    empty: Table  # the headings, under which `scripts/trades.js` lays a page of rows
+    data: dict[str, Any]
+    note: str  # on what it leaves out
+
+
 def key_figures(result: Performance) -> list[tuple[str, str]]:
-    times = traded_times(result)
-    is_short = not len(times) or times[-1] - times[0] < _SHORTEST_COMPOUNDED
-    summary = result.summary | ({"cagr": None} if is_short else {})
-    return [(label, readable(summary[key], spec)) for label, key, spec in _FIGURES]
+    benchmark, money = result.benchmark.name, f",.{money_decimals(result)}f"
+    figures = (
+        ("Final equity", "final_equity", money),
+        ("Return", "total_return", "+,.2%"),
+        (f"Return of {benchmark}", "benchmark_return", "+,.2%"),
+        ("At equal exposure", "exposure_matched_return", "+,.2%"),
+        ("Return a year", "cagr", "+,.1%"),
+        ("Volatility", "volatility", ",.1%"),
+        ("Sortino", "sortino", ",.2f"),
+        ("Longest drawdown, days", "max_drawdown_days", ",.1f"),
+        ("Average gross exposure", "exposure", ".0%"),
+        (f"Beta to {benchmark}", "beta", ".2f"),
+        ("Closed trades", "trades", ","),
+        ("Win rate", "win_rate", ".0%"),
+        ("Profit factor", "profit_factor", ",.2f"),
+        ("Realized P&L", "realized_pnl", f"+{money}"),
+        ("Unrealized P&L", "unrealized_pnl", f"+{money}"),
+        ("Ambiguous bars", "ambiguous_bars", ","),
+    )
+    return [(label, readable(result.summary[key], spec)) for label, key, spec in figures]
 
 
 def readable(value: float | None, spec: str) -> str:
     """A compounded gain can have hundreds of digits."""
     scaled = (value or 0.0) * (100 if spec.endswith("%") else 1)
     return figure(value, spec) if abs(scaled) < 1e12 else f"{scaled:+.2e}{'%' * spec.endswith('%')}"
+
+
+def profit_sources(result: Performance) -> Table:
+    """What prices, fees and each kind of payment added to the account or took from it."""
+    summary, total = result.summary, result.final_equity - result.starting_equity
+    payments = {
+        "Funding": summary.get("funding", 0.0),
+        "Dividends": summary.get("dividends", 0.0),
+        "Interest paid": -summary["interest"],
+        "Interest earned": summary.get("interest_earned", 0.0),
+    }
+    amounts = {"Fees": 0.0 - summary["fees"]} | {name: amount for name, amount in payments.items() if amount}
+    amounts = {"Price moves": total - sum(amounts.values())} | amounts | {"Total": total}
+    money = f"+,.{money_decimals(result)}f"
+    rows = [
+        [name, readable(amount, money), readable(amount / result.starting_equity, "+,.2%")]
+        for name, amount in amounts.items()
+    ]
+    return Table(("Source", "Amount", "Of starting equity"), rows)
+
+
+def open_positions(result: Performance) -> Table:
+    """What was held at the last close, the largest first. The units left are the last ones bought."""
+    lots = pd.DataFrame(result.lots[result.lots["exit_order"] == 0])
+    lots["cost"] = lots["qty"] * lots["entry_price"]
+    held = lots.groupby("slot").agg({"qty": "sum", "cost": "sum", "pnl": "sum", "exit_price": "last"})
+    symbols = [result.tape.symbols[slot] for slot in held.index]
+    shares = [result.weights[symbol].iloc[-1] if len(result.times) else 0.0 for symbol in symbols]
+    money = f"+,.{money_decimals(result)}f"
+    rows = [
+        [symbol, _amount(qty), _amount(cost / qty), _amount(last), readable(pnl, money), f"{share:,.1%}"]
+        for share, symbol, (qty, cost, pnl, last) in sorted(
+            zip(shares, symbols, held.to_numpy().tolist(), strict=True), key=lambda row: -abs(row[0])
+        )
+    ]
+    return Table(("Symbol", "Units", "Entry", "Last", "P&L", "Of equity"), rows, sortable=True)
+
+
+def trade_groups(result: Performance) -> dict[str, Table]:
+    """The trades by exit reason, by tag and by symbol, where those say anything. The most profitable come first."""
+    trips, money = result.round_trips, f"+,.{money_decimals(result)}f"
+    figures = trips[["pnl", "return"]].assign(trades=1, won=trips["pnl"] > 0)
+    tables = {}
+    for column, heading in _GROUPINGS.items():
+        names = _exit_reasons(trips) if column == "exit_reason" else trips[column]
+        if (names == "").all() or (column == "symbol" and len(result.tape.symbols) == 1):
+            continue
+        sums = figures.groupby(names.replace("", "(none)")).sum()
+        sums = sums.sort_values("pnl", key=abs, ascending=False)
+        rest = sums[_MOST_GROUPS:]
+        groups = sums[:_MOST_GROUPS].sort_values("pnl", ascending=False)
+        groups = pd.concat([groups, rest.sum().to_frame(f"({len(rest):,} others)").T]) if len(rest) else groups
+        rows = [
+            [name, f"{count:,.0f}", f"{won / count:.0%}", readable(returns / count, "+,.2%"), readable(pnl, money)]
+            for name, pnl, returns, count, won in groups.itertuples()
+        ]
+        tables[f"By {heading.lower()}"] = Table((heading, "Trades", "Won", "Mean return", "P&L"), rows, sortable=True)
+    return tables
+
+
+def trade_list(result: Performance) -> TradeList | None:
+    """Every round trip, numbered in the order of `result.round_trips`. An open one runs to the last close."""
+    trips, note = result.round_trips, ""
+    if not len(trips):
+        return None
+    last_close = result.tape.time_at(result.ledger.last_step)
+    trips = trips.assign(
+        number=np.arange(1, len(trips) + 1),
+        exit_reason=_exit_reasons(trips),
+        exit_time=trips["exit_time"].fillna(last_close),
+    )
+    if len(trips) > _LATEST_TRADES + 2 * _EXTREME_TRADES:
+        note = (
+            f"Of {len(trips):,} trades, these are the {_EXTREME_TRADES:,} best, the {_EXTREME_TRADES:,} worst and the "
+            f"last {_LATEST_TRADES:,}. All are in round_trips.csv, and in result.round_trips."
+        )
+        rank = trips["pnl"].rank(method="first")
+        is_extreme = (rank <= _EXTREME_TRADES) | (rank > len(trips) - _EXTREME_TRADES)
+        trips = trips[is_extreme | (trips["number"] > len(trips) - _LATEST_TRADES)]
+
+    decimals = money_decimals(result)
+    formats = {"number": ".0f", "entry_time": _TIME, "exit_time": _TIME, "entry_price": PRICE, "exit_price": PRICE}
+    formats |= {"qty": ".6g", "fees": f".{decimals}f", "pnl": f"+.{decimals}f", "return": "+.2%"}
+    shown = [name for name in _TRADE_HEADINGS if not name.endswith("tag") or (trips[name] != "").any()]
+    columns = {
+        name: microseconds(pd.Index(trips[name])) if formats.get(name) == _TIME else trips[name].to_numpy()
+        for name in (*shown, "fees")
+    }
+    left = [place for place, name in enumerate(shown) if formats.get(name, _TIME) == _TIME]
+    data = {"table": Rows(columns, formats), "shown": shown, "bar_length": result.tape.bar_length}
+    return TradeList(Table([_TRADE_HEADINGS[name] for name in shown], [], left, sortable=True), data, note)
 
 
 def monthly_returns(result: Performance) -> list[Year]:
@@ -64,7 +179,7 @@ def monthly_returns(result: Performance) -> list[Year]:
 
 def _period_returns(result: Performance, length: int) -> dict[int, float | None]:
     """Keyed by each period's first month, counted from 1970."""
-    times = traded_times(result)
+    times = result.times
     returns: dict[int, float | None] = {}
     row, before = 0, result.starting_equity
     while row < len(times):
@@ -76,59 +191,10 @@ def _period_returns(result: Performance, length: int) -> dict[int, float | None]
     return returns
 
 
-def symbol_table(result: Performance) -> Table:
-    """Each symbol that was held, the most profitable first."""
-    lots, count = result.lots, len(result.tape.symbols)
-    closed, slots = lots["exit_order"] > 0, lots["slot"]
-    trades, realized, unrealized, fees, units = (
-        np.bincount(slots, weights, count)
-        for weights in (closed, lots["pnl"] * closed, lots["pnl"] * ~closed, lots["fees"], lots["qty"] * ~closed)
-    )
-    rows = [
-        [
-            result.tape.symbols[slot],
-            f"{trades[slot]:,.0f}",
-            *(readable(money[slot], "+,.2f") for money in (realized, unrealized)),
-            readable(fees[slot], ",.2f"),
-            _amount(units[slot]),
-        ]
-        for slot in sorted(np.unique(slots), key=lambda slot: -realized[slot] - unrealized[slot])
-    ]
-    return Table(("Symbol", "Trades", "Realized", "Unrealized", "Fees", "Units at the end"), rows)
-
-
-def trade_list(result: Performance) -> tuple[Table, str]:
-    """The table, and a sentence on what it leaves out."""
-    lots = result.lots
-    rows = np.flatnonzero(lots["exit_order"] > 0)
-    note = "" if len(rows) else "No trade was closed."
-    if len(rows) > _LATEST_TRADES + 2 * _EXTREME_TRADES:
-        note = (
-            f"Of {len(rows):,} trades, these are the {_EXTREME_TRADES} best, the {_EXTREME_TRADES} worst and the last "
-            f"{_LATEST_TRADES}. All are in trades.csv, or in result.trades."
-        )
-        ranked = rows[np.argpartition(lots["pnl"][rows], [_EXTREME_TRADES, -_EXTREME_TRADES])]
-        rows = np.unique(np.concatenate([ranked[:_EXTREME_TRADES], ranked[-_EXTREME_TRADES:], rows[-_LATEST_TRADES:]]))
-    trades = trades_table(result.tape, result.ledger, lots[rows])
-    length = result.tape.bar_length
-    pattern = "%Y-%m-%d" + " %H:%M" * (length < DAY) + ":%S" * (length < MINUTE)
-    columns = {
-        "Symbol": trades["symbol"],
-        "Side": trades["side"],
-        "Opened": trades["entry_time"].dt.strftime(pattern),
-        "Closed": trades["exit_time"].dt.strftime(pattern),
-        "Units": trades["qty"].map(_amount),
-        "Entry": trades["entry_price"].map(_amount),
-        "Exit": trades["exit_price"].map(_amount),
-        "Fees": trades["fees"].map("{:,.2f}".format),
-        "P&L": trades["pnl"].map("{:+,.2f}".format),
-        "Return": trades["return"].map("{:+,.2%}".format),
-    }
-    if (trades["tag"] != "").any():
-        columns["Tag"] = trades["tag"]
-    return Table(list(columns), list(zip(*columns.values(), strict=True)), left=(0, 1, 2, 3, 10)), note
+def _exit_reasons(trips: pd.DataFrame) -> "pd.Series[str]":
+    return trips["exit_reason"].mask(trips["open"], "open")
 
 
 def _amount(value: float) -> str:
-    """Six significant digits, and two decimals at least."""
-    return f"{value:,.{max(2, 5 - math.floor(math.log10(abs(value))))}f}" if value else "0"
+    """Eight significant digits at most, and no exponent."""
+    return f"{Decimal(f'{value:.8g}'):,f}"

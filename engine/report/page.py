@@ -1,6 +1,5 @@
 """`report.html`."""
 
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,16 +11,14 @@ from engine.analysis.stress import Outcome, stress_finding, stress_headings, str
 from engine.analysis.verdict import overall_finding
 from engine.errors import UserError
 from engine.report import listings
-from engine.report.candles import MAX_SYMBOLS, CandleCharts
-from engine.report.equity import Period, account_panels, longest, overview, split_periods
-from engine.report.figures import colour_of, stack
+from engine.report.activity import Activity
+from engine.report.charts import Chart, colour_of
+from engine.report.equity import Period, account_panels, history_chart, holdings_chart, overview_chart, split_periods
 from engine.report.provenance import provenance
-from engine.report.shell import Section, Table, write_template
-from engine.report.text import comparison_notes, comparison_rows, describe_run, headings
+from engine.report.shell import Link, Section, Table, write_page
+from engine.report.text import comparison_notes, comparison_rows, describe_run, headings, longest
 
 __all__ = ["Period", "Section", "Table", "split_periods", "write_report"]
-
-_CANDLE_CHARTS = 24  # shared among the strategies, to bound the page's size
 
 
 def write_report(
@@ -32,57 +29,58 @@ def write_report(
     periods: Sequence[Period] = (),
     stress: Mapping[str, Sequence[Outcome]] | None = None,
     sections: Sequence[Section] = (),
+    link: Link | None = None,
 ) -> None:
-    """One page for results on the same bars. `stress` is keyed by strategy name; `sections` follow the equity chart."""
+    """One page for results on the same bars. `stress` is keyed by strategy name; `sections` follow the verdict."""
     if not results:
         raise UserError("a report needs at least one result")
     main = longest(results)
     strategies = [
-        _strategy(result, colour_of(place), len(results), (stress or {}).get(result.name, ()))
+        _strategy(result, colour_of(place), len(results) == 1, (stress or {}).get(result.name, ()))
         for place, result in enumerate(results)
     ]
-    halts = [
-        f"{result.name}: {describe_run(result)}" for result in results if result.summary["bars"] != main.summary["bars"]
-    ]
-    write_template(
-        "report.html",
+    write_page(
         Path(path),
-        title=title,
-        lead=describe_run(main),
+        title,
+        sections,
+        describe_run(main),
+        link,
+        template="report.html",
         overall=overall_finding([strategy["verdict"] for strategy in strategies]),
         comparison=Table(headings(results), comparison_rows(results)),
-        notes=[*halts, *comparison_notes(results)],
-        overview=overview(results, periods) if main.summary["bars"] else None,
+        notes=comparison_notes(results),
+        history=history_chart(main, periods) if len(main.times) else None,
+        overview=overview_chart(results, main, periods) if len(main.times) else None,
         strategies=strategies,
-        sections=sections,
         provenance=provenance(results, main, periods),
         level=f"{bootstrap.LEVEL:.0%}",
     )
 
 
-def _strategy(result: Performance, colour: str, among: int, outcomes: Sequence[Outcome]) -> dict[str, Any]:
-    verdict = stressed_verdict(result.verdict, outcomes)
-    symbols = min(MAX_SYMBOLS, math.ceil(_CANDLE_CHARTS / among))
-    trades, trades_note = listings.trade_list(result)
-    candles = CandleCharts(result)
+def _strategy(result: Performance, colour: str, is_alone: bool, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    verdict, activity = stressed_verdict(result.verdict, outcomes), Activity(result)
+    account = None
+    if len(result.times) and not is_alone:  # a lone strategy's is already at the top of the page
+        account = Chart.over(result.times, result.tape.bar_length, account_panels(result, colour))
     return {
         "name": result.name,
         "colour": colour,
         "verdict": verdict,
         "gauges": [
             _gauge("Sharpe", verdict.sharpe, 1, ",.2f"),
-            _gauge("Over holding, pts", verdict.over_holding, 100, "+,.1f"),
+            _gauge(f"Over {result.benchmark.name}, pts", verdict.over_holding, 100, "+,.1f"),
             _gauge("At equal exposure, pts", verdict.over_matched, 100, "+,.1f"),
         ],
         "figures": listings.key_figures(result),
-        # A lone strategy's panels are already at the top of the page.
-        "account": stack(account_panels(result, colour)) if among > 1 and result.summary["bars"] else None,
-        "candles": candles.views(symbols),
-        "symbols_drawn": symbols if len(candles.busiest_slots()) > symbols else 0,
+        "account": account,
+        "holdings": holdings_chart(result),
+        "sources": listings.profit_sources(result),
+        "positions": listings.open_positions(result),
+        "groups": listings.trade_groups(result),
+        "candles": activity.charts(),
+        "symbol_count": len(activity.busiest_slots()),
+        "trades": listings.trade_list(result),
         "years": listings.monthly_returns(result),
-        "symbols": listings.symbol_table(result),
-        "trades": trades,
-        "trades_note": trades_note,
         "stress": Table(stress_headings(outcomes), stress_rows(outcomes), left=(0, 5)),
         "stress_finding": stress_finding(outcomes) if outcomes else "",
     }

@@ -15,6 +15,7 @@ from engine import __version__
 from engine.analysis.performance import Performance
 from engine.market.series import FIELDS
 from engine.market.tape import Tape
+from engine.outputs import file_digest
 from engine.report.equity import Period
 
 Facts = list[tuple[str, str]]
@@ -52,6 +53,7 @@ def provenance(results: Sequence[Performance], main: Performance, periods: Seque
     return {
         "Data": data,
         "Strategies": strategies,
+        "Run": [(key, _text(value)) for key, value in msgspec.structs.asdict(main.run).items()],
         "Broker": [(key, _text(value)) for key, value in shared.items()],
         "Versions": versions,
     }
@@ -61,8 +63,10 @@ def _text(value: Any) -> str:
     """A report gets passed on, so it shows no folders and no credentials."""
     if isinstance(value, Mapping):
         text = ", ".join(f"{key} = {'hidden' if _is_secret(key, item) else _text(item)}" for key, item in value.items())
+    elif isinstance(value, tuple):
+        text = ", ".join(map(_text, value)) or "none"
     elif isinstance(value, Path):
-        text = f"{value.name} (SHA-256 {_file_hash(value):.12})" if value.is_file() else value.name
+        text = f"{value.name} (SHA-256 {file_digest(value):.12})" if value.is_file() else value.name
     else:
         text = str(value).lower() if value is None or isinstance(value, bool) else str(value)
     return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}…"
@@ -70,8 +74,3 @@ def _text(value: Any) -> str:
 
 def _is_secret(key: object, value: object) -> bool:
     return isinstance(value, str) and bool(re.search("secret|passw|token|api_?key|private|webhook", str(key), re.I))
-
-
-def _file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

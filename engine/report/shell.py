@@ -1,17 +1,19 @@
-"""A self-contained page: the template, the styles, Plotly and the figures, with all text escaped."""
+"""A self-contained page: a template, the styles, the scripts and the packed data, with all text escaped."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
+import msgspec
 
 from engine import __version__
 from engine.outputs import is_page, writing_file
-from engine.report.embedding import Figures
+from engine.report.charts import COLOURS, Chart
+from engine.report.heatmap import Grid
+from engine.report.packing import Blocks
 
 
 @dataclass(frozen=True)
@@ -21,36 +23,57 @@ class Table:
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]
     left: Sequence[int] = (0,)
+    sortable: bool = False
 
 
 @dataclass(frozen=True)
 class Section:
-    """A heading over paragraphs, a Plotly figure as a dict, and a table.
-
-    Plotly reads tags in its text, so pass users' text in a figure through `engine.report.figures.plain`.
-    """
+    """A heading over paragraphs, a chart or a heat map, and a table."""
 
     title: str
     text: Sequence[str] = ()
     table: Table | None = None
-    figure: Mapping[str, Any] | None = None
+    figure: Chart | None = None
+    grid: Grid | None = None
 
 
-def write_page(path: Path, title: str, sections: Sequence[Section], lead: str = "") -> None:
-    """A page of plain sections, in the report's style."""
-    write_template("shell.html", path, title=title, lead=lead, sections=sections)
+class Link(NamedTuple):
+    text: str
+    file: str  # beside the page
 
 
-def write_template(name: str, path: Path, **values: Any) -> None:
-    """For a template that extends `shell.html`. The file appears whole or not at all."""
-    plotly = (resources.files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
-    page = render(name, **values, figures=Figures(), plotly=plotly, version=__version__)
+def write_page(
+    path: Path,
+    title: str,
+    sections: Sequence[Section],
+    lead: str = "",
+    link: Link | None = None,
+    template: str = "shell.html",
+    **values: Any,
+) -> None:
+    """A page of sections, or a template that extends `shell.html`. The file appears whole or not at all."""
     with writing_file(path, is_page, "Candlebus") as scratch:
+        page = _page(template, title=title, sections=sections, lead=lead, link=link, live=False, **values)
         scratch.write_text(page, encoding="utf-8", errors="replace")
 
 
-def render(name: str, **values: Any) -> str:
-    return _environment().get_template(name).render(values)
+def live_page(title: str, sections: Sequence[Section], lead: str = "") -> str:
+    """A page that keeps asking its server for `update`, and expects `live_update` or "204 No Content"."""
+    return _page("shell.html", title=title, sections=sections, lead=lead, link=None, live=True)
+
+
+def live_update(title: str, sections: Sequence[Section], lead: str = "") -> bytes:
+    blocks = Blocks()
+    html = render("sections.html", sections=sections, blocks=blocks)
+    return msgspec.json.encode({"title": title, "lead": lead, "html": html, "blocks": blocks.texts})
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+def _page(template: str, **values: Any) -> str:
+    return render(template, **values, blocks=Blocks(), colours=COLOURS, version=__version__)
 
 
 @cache

@@ -6,11 +6,10 @@ from itertools import combinations, islice
 from pathlib import Path
 
 from engine.analysis.performance import Performance
-from engine.report.heatmap import Scores, heat_map
+from engine.report.heatmap import Scores, score_grid
 from engine.report.page import Period, split_periods, write_report
-from engine.report.shell import Section, Table, write_page
-from engine.report.text import comparison_notes, comparison_rows, describe_run
-from engine.report.text import headings as comparison_headings
+from engine.report.shell import Link, Section, Table, write_page
+from engine.report.text import comparison_notes, comparison_rows, describe_run, headings
 
 _MOST_MAPS = 6
 
@@ -37,18 +36,18 @@ def write_sweep_pages(sweep: SweepPage, folder: Path) -> None:
     if sweep.notes:
         sections.append(Section("Notes", sweep.notes))
     if test:
-        lines = [describe_run(test), *comparison_notes([test]), "The full account is in report.html."]
-        sections.append(
-            Section("The winner on the test bars", lines, Table(comparison_headings([test]), comparison_rows([test])))
-        )
+        lines = [describe_run(test), *comparison_notes([test])]
+        sections.append(Section("The winner on the test bars", lines, Table(headings([test]), comparison_rows([test]))))
     varied = sweep.scores.varied
     for pair in islice(combinations(varied, min(len(varied), 2)), _MOST_MAPS):
         caption = "Each cell shows its best trial, and the winner is boxed. Trust a plateau more than a lone peak."
-        sections.append(Section(" and ".join(pair) or "Score", [caption], figure=heat_map(sweep.scores, *pair)))
-    sections.append(Section("The best trials", table=Table(sweep.leaders[0], sweep.leaders[1:], left=())))
+        sections.append(Section(" and ".join(pair) or "Score", [caption], grid=score_grid(sweep.scores, *pair)))
+    leaders = Table(sweep.leaders[0], sweep.leaders[1:], left=(), sortable=True)
+    sections.append(Section("The best trials", table=leaders))
     if sweep.failures:
         sections.append(Section("Failures", sweep.failures))
-    write_page(folder / "sweep.html", f"Sweep of {name}", sections, sweep.search)
+    link = Link("The winner's report", "report.html")
+    write_page(folder / "sweep.html", f"Sweep of {name}", sections, sweep.search, link)
 
     shown = test or sweep.winner
     write_report(
@@ -57,6 +56,7 @@ def write_sweep_pages(sweep: SweepPage, folder: Path) -> None:
         title=f"Winner of the sweep of {name}",
         periods=split_periods(sweep.boundaries, len(shown.tape)),
         sections=[Section("How it was chosen", [sweep.search, *sweep.findings])],
+        link=Link("The sweep", "sweep.html"),
     )
 
 
@@ -70,5 +70,5 @@ def write_walk_forward_page(
         path,
         title=f"Walk-forward test of {account.name}",
         periods=[Period("train", 0, fit_end), *periods],
-        sections=[Section("Folds", text, Table(rows[0], rows[1:], left=(0, 1)))],
+        sections=[Section("Folds", text, Table(rows[0], rows[1:], left=(0, 1), sortable=True))],
     )

@@ -1,9 +1,10 @@
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
-QUIET = [
+QUIET_CHROMIUM = [
     "--disable-gpu",
     "--disable-quic",
     "--no-first-run",
@@ -11,36 +12,65 @@ QUIET = [
     "--disable-component-update",
     "--disable-sync",
 ]
+QUIET_FIREFOX = {
+    "network.dns.disabled": True,
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+    "network.trr.mode": 5,
+    "services.settings.server": "data:,",
+    "dom.push.connection.enabled": False,
+}
+PROGRAMS = {"chromium": ("chromium", "chromium-browser", "google-chrome"), "firefox": ("firefox-esr", "firefox")}
 
 
-@pytest.fixture(scope="module")
-def browser():
-    found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if not found:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs chromium on the PATH")
+@pytest.fixture(scope="package")
+def browsers():
+    """Starts each browser when a test first asks for it."""
     from playwright.sync_api import sync_playwright
 
+    started = {}
+
+    def browser(name):
+        found = next(filter(None, map(shutil.which, PROGRAMS[name])), None)
+        if not found:
+            is_needed = name == "chromium" and os.environ.get("CI") == "true"
+            (pytest.fail if is_needed else pytest.skip)(f"needs {name} on the PATH")
+        if name not in started:
+            options = {"args": QUIET_CHROMIUM}
+            if name == "firefox":  # this channel drives a stock Firefox, through WebDriver BiDi
+                options = {"channel": "moz-firefox", "firefox_user_prefs": QUIET_FIREFOX}
+            started[name] = getattr(playwright, name).launch(executable_path=found, **options)
+        return started[name]
+
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=found, args=QUIET)
+        yield browser
 
 
 @pytest.fixture
-def visit(browser):
-    """Opens a file offline, far from UTC. Any error, or request for anything else, fails the test."""
-    context = browser.new_context(offline=True, timezone_id="Asia/Tokyo")
-    context.set_default_timeout(180_000)
-    faults = []
+def visit(request, browsers):
+    """Opens a page far from UTC, in Chromium unless the test is marked `in_both_browsers`.
 
-    def open_page(path, width=1280):
-        page = context.new_page()
-        page.set_viewport_size({"width": width, "height": 900})
-        page.on("request", lambda request: request.url == path.as_uri() or faults.append(request.url))
+    Any error fails the test, and so does a request for anything but our own pages.
+    """
+    browser = browsers(getattr(request, "param", "chromium"))
+    contexts, faults = [], []
+
+    def open_page(place, width=1280, **options):
+        address = place.as_uri() if isinstance(place, Path) else place
+        folder = address.rpartition("/")[0]
+        contexts.append(
+            browser.new_context(timezone_id="Asia/Tokyo", viewport={"width": width, "height": 900}, **options)
+        )
+        page = contexts[-1].new_page()
+        page.set_default_timeout(100_000)
+        page.on("request", lambda request: request.url.startswith((folder, "data:")) or faults.append(request.url))
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(str(error)))
-        page.goto(path.as_uri())
-        page.wait_for_selector("body[data-state=ready]")
+        page.goto(address)
+        page.wait_for_selector("body[aria-busy=false]")
         return page
 
     yield open_page
-    context.close()
+    for context in contexts:
+        context.close()
     assert not faults

@@ -12,21 +12,28 @@ from engine import Strategy, UserError, run
 from engine.backtest import main
 from engine.core.settings import BrokerSettings, settle
 from engine.market.tape import Tape
-from engine.report.candles import CandleCharts
-from engine.report.equity import overview
-from engine.report.listings import key_figures, monthly_returns, symbol_table
+from engine.report import layers
+from engine.report.equity import history_chart, overview_chart
+from engine.report.listings import key_figures, monthly_returns, open_positions, profit_sources, trade_groups
 from engine.report.page import Period, split_periods, write_report
 from engine.report.provenance import data_hash, provenance
-from engine.report.thinning import line_rows
 from engine.simulation import simulate
-from tests.core.helpers import random_bars
-from tests.report.helpers import MARKUP, Bet, Fader, Idle, Quoter, awkward_runs, from_closes, named
+from tests.core.helpers import FLAT, play, random_bars
+from tests.report.helpers import MARKUP, Bet, Idle, Quoter, awkward_runs, from_closes, named
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 
 def words(path):
-    return path.read_text(encoding="utf-8").partition("<script")[0]
+    return path.read_text(encoding="utf-8").partition("<main>")[2].partition("</main>")[0]
+
+
+def finest(layer):
+    return layer.levels[0].table.columns
+
+
+def amount(text):
+    return float(text.replace(",", ""))
 
 
 @pytest.fixture
@@ -76,7 +83,7 @@ def test_a_run_that_traded_no_bars(tmp_path, history):
 def test_a_halted_strategy_is_dated_and_holding_covers_the_rest(tmp_path):
     write_report(awkward_runs()["halted"], tmp_path / "report.html")
     text = words(tmp_path / "report.html")
-    assert "Quoter: asset, 2024-01-01 to 2024-04-09: 100 bars" in text
+    assert "Quoter: Scored from 2024-01-01 to 2024-04-09" in text
     assert "<p>asset, 2024-01-01 to 2024-10-26: 300 bars" in text
 
 
@@ -103,27 +110,82 @@ def test_monthly_returns_compound_across_a_new_year():
     assert (old.total, new.total) == pytest.approx((0.1, 0.1))
 
 
-def test_the_symbols_add_up_to_the_account():
+def test_each_table_of_profits_adds_up_to_the_account():
     result = awkward_runs()["basket"][0]
-    profits = [float(cell.replace(",", "")) for row in symbol_table(result).rows for cell in row[2:4]]
-    assert sum(profits) == pytest.approx(result.final_equity - result.starting_equity, abs=0.2)
+    *sources, total = (amount(row[1]) for row in profit_sources(result).rows)
+    assert total == pytest.approx(result.final_equity - result.starting_equity, abs=0.005)
+    assert sum(sources) == pytest.approx(total, abs=0.03)
+    groups = trade_groups(result)
+    assert list(groups) == ["By exit reason", "By symbol"]
+    for table in groups.values():
+        assert sum(amount(row[-1]) for row in table.rows) == pytest.approx(total + result.summary["interest"], abs=0.2)
+    unrealized = sum(amount(row[4]) for row in open_positions(result).rows)
+    assert unrealized == pytest.approx(result.summary["unrealized_pnl"], abs=0.2)
 
 
-def test_the_parts_of_a_long_run_hold_every_bar_and_fill():
-    bars = random_bars(1, 7000, "1h", 0.002)
-    result = run(bars, Fader)
-    parts = [figure["data"] for label, figure in CandleCharts(result).views() if label.startswith("Part")]
-    assert np.concatenate([part[0]["high"] for part in parts]).tolist() == bars["high"].tolist()
-    assert sum(len(trace["y"]) for part in parts for trace in part[1:]) == len(result.fills)
+def test_trades_are_grouped_by_exit_reason_and_by_tag():
+    rows = [FLAT, FLAT, [100, 100, 90, 100], FLAT, [100, 111, 100, 100], FLAT, [104] * 4, [104, 105, 104, 105]]
+    dip = [("buy", {"qty": 1, "stop_loss": 95, "take_profit": 110, "tag": "dip"})]
+    calls = {0: dip, 2: dip, 4: [("buy", {"qty": 2})], 5: [("sell", {"qty": 2, "tag": "late"})], 6: dip}
+    result = play(rows, calls)
+    groups = {heading: table.rows for heading, table in trade_groups(result).items()}
+    assert groups["By exit reason"] == [
+        ["take-profit", "1", "100%", "+10.00%", "+10.00"],
+        ["signal", "1", "100%", "+4.00%", "+8.00"],
+        ["open", "1", "100%", "+0.96%", "+1.00"],
+        ["stop-loss", "1", "0%", "-5.00%", "-5.00"],
+    ]
+    assert [(row[0], row[1], row[-1]) for row in groups["By entry tag"]] == [
+        ("(none)", "1", "+8.00"),
+        ("dip", "3", "+6.00"),
+    ]
+    assert [row[0] for row in groups["By exit tag"]] == ["late", "dip", "(none)"]  # legs have their entry's
+    assert open_positions(result).rows == [["asset", "1", "104", "105", "+1.00", "10.4%"]]
 
 
-@settings(max_examples=50, derandomize=True, deadline=None)
-@given(st.lists(st.integers(-5, 5), min_size=1, max_size=200), st.integers(2, 30))
-def test_thinning_keeps_the_ends_and_the_extremes(values, limit):
-    rows = line_rows(np.array(values, float), limit).tolist()
-    assert rows == sorted(set(rows)) and len(rows) <= limit + 2
-    assert (rows[0], rows[-1]) == (0, len(values) - 1)
-    assert {min(values), max(values)} <= {values[row] for row in rows}
+def test_an_account_kept_in_bitcoin_shows_its_fees():
+    result = run(from_closes([0.05] * 4), Bet(weight=0.5), cash=1, taker_fee=0.001)
+    assert profit_sources(result).rows[1] == ["Fees", f"{-result.summary['fees']:.8f}", "-0.05%"]
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(st.lists(st.integers(0, 39_999), min_size=1, max_size=20), st.sampled_from(["line", "steps"]))
+def test_no_level_of_a_line_loses_a_dip_or_invents_a_value(dips, shape):
+    values = 1 + np.random.default_rng(0).random(40_000)
+    values[dips] = 0
+    levels = layers.line(layers.Style("", "ink", shape), np.arange(len(values)), values, ".8g").levels
+    assert len(levels) == 4
+    for depth, level in enumerate(levels):
+        rows, drawn = level.table.columns.values()
+        assert drawn.tolist() == values[rows].tolist()
+        assert (rows[0], drawn[-1], drawn.max()) == (0, values[-1], values.max())
+        for dip in dips:
+            assert np.abs(rows[drawn == 0] - dip).min() < 4 ** (depth + 1)
+            # The line is back up soon after.
+            assert dip > 39_000 or drawn[(rows > dip) & (rows <= dip + 4 ** (depth + 2))].any()
+
+
+def test_past_the_limit_only_longer_candles_are_kept():
+    bars = random_bars(1, 5000, "1min")
+    layer = layers.candles(Tape.of({"A": bars}).series[0].columns(), 60 * 10**6, most=4000)
+    assert [level.caption for level in layer.levels] == ["Candles of 5m.", "Candles of 15m."] and not layer.complete
+    assert finest(layer)["high"].tolist() == bars["high"].resample("5min").max().tolist()
+
+
+def test_a_fold_has_one_shade_in_both_charts():
+    bars = random_bars(1, 100)
+    result = run(bars, Bet, start=bars.index[40])
+    periods = [Period("train", 0, 40), *(Period(f"fold {start}", start, start + 20) for start in (40, 60, 80))]
+    charts = history_chart(result, periods), overview_chart([result], result, periods)
+    history, overview = (chart.panels[0].shadings for chart in charts)
+    assert history[1:] == overview
+    assert [shading.colour for shading in overview] == ["blue", "orange", "blue"]
+
+
+def test_a_notebooks_candles_list_their_own_fills():
+    bids = [("buy", {"qty": 1, "limit": price}) for price in (99, 98)]
+    [price] = play([FLAT, [100, 100, 96, 100], FLAT], {0: bids}).plot().select_traces({"type": "candlestick"})
+    assert [text.count("Filled: buy 1 at 9") for text in price.text] == [0, 2, 0]
 
 
 @pytest.mark.parametrize(("last", "scale"), [(1e5, "log"), (300, None), (1e-30, None)])
@@ -185,6 +247,6 @@ def test_a_short_run_is_not_compounded_into_a_year(freq, shown):
 def test_accounts_of_different_sizes_are_compared_from_one_level():
     bars = from_closes([100, 100, 110, 120])
     results = [named(str(cash), run(bars, Bet, cash=cash, taker_fee=0)) for cash in (1000, 5000)]
-    small, large, held = (trace["y"] for trace in overview(results, [])["data"][:3])
+    small, large, held = map(finest, overview_chart(results, results[0], []).panels[0].layers)
     for curve in (small, large, held):
-        assert curve.tolist() == pytest.approx([100, 100, 110, 120])
+        assert curve["y0"].tolist() == pytest.approx([100, 100, 110, 120])
