@@ -15,7 +15,10 @@ from engine.market.series import as_datetime, microseconds
 from engine.market.timeframes import DAY, HOUR, MINUTE, MONTH, WEEK, YEAR, on_weekend, period_start
 
 TRADING_DAYS = 252
+NEVER = np.iinfo(np.int64).max
 _FIRST_SATURDAY = 2 * DAY  # of 1970
+_LONGEST_LULL = 30 * MINUTE  # between the bars of an open market
+_SHORTEST_NIGHT = 3 * HOUR
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,24 @@ class Calendar(msgspec.Struct, frozen=True):
                 f"calendar {self.name!r}, the first on {when}; {advice}drop them, or name their own market's calendar"
             )
 
+    def auction_span(self, times: NDArray[np.int64], bar_length: int) -> tuple[int, int]:
+        """From when until when a symbol's market is taken to be one that closes, and so reopens with an auction.
+
+        Later bars never change the answer for earlier ones. Without a named calendar, the first weekend settles it.
+        Until then, daily bars are taken to be a stock's, and shorter ones are from their first pause on.
+        """
+        if self.name:
+            return NEVER if self.name == "24/7" else -NEVER, NEVER
+        if not len(times) or bar_length > DAY:
+            return -NEVER, NEVER
+        saturday = int(_saturdays(times, bar_length, int(times[0]) + 2 * WEEK)[0])
+        week = times[: times.searchsorted(saturday) + 1]
+        until = int(week[-1]) if saturday <= week[-1] < (saturday // DAY + 1) * DAY else NEVER
+        if bar_length == DAY:
+            return -NEVER, until
+        pauses = np.flatnonzero(np.diff(week) > max(bar_length, _LONGEST_LULL))
+        return int(week[pauses[0] + 1]) if len(pauses) else NEVER, until
+
 
 UTC_DAYS = Calendar()
 
@@ -170,15 +191,12 @@ def _from_wall_clock(times: NDArray[np.int64], zone: str) -> NDArray[np.int64]:
 def trades_through_weekends(times: NDArray[np.int64], bar_length: int) -> bool:
     if len(times) < 2 or bar_length > DAY:
         return False
-    # Friday's last session runs into Saturday in UTC, so the small hours prove nothing.
-    opens = 0 if bar_length == DAY else 6 * HOUR
-    first = (int(times[0]) - _FIRST_SATURDAY - DAY) // WEEK + 1
-    saturdays = np.arange(_FIRST_SATURDAY + first * WEEK + opens, int(times[-1]) + 1, WEEK)
+    saturdays = _saturdays(times, bar_length, int(times[-1]))
     if len(saturdays):
-        traded = times.searchsorted(saturdays + (DAY - opens)) > times.searchsorted(saturdays)
+        traded = times.searchsorted((saturdays // DAY + 1) * DAY) > times.searchsorted(saturdays)
         return bool(traded.mean() > 0.5)
     # With no weekend to look at, a market that never pauses for the night is taken not to close.
-    return bar_length < DAY and int(np.diff(times).max()) <= max(bar_length, HOUR // 2)
+    return bar_length < DAY and int(np.diff(times).max()) <= max(bar_length, _LONGEST_LULL)
 
 
 def periods_per_year(times: NDArray[np.int64], bar_length: int) -> float | None:
@@ -198,3 +216,25 @@ def periods_per_year(times: NDArray[np.int64], bar_length: int) -> float | None:
         if span < YEAR // 2:
             return usual
     return usual if abs(measured / usual - 1) < 0.03 else measured
+
+
+def cuts_sessions(times: NDArray[np.int64], bar_length: int, sessions: Sessions) -> bool:
+    """Whether a market that closes is trading when these `sessions`, cut at midnight, end."""
+    gaps = np.diff(times)
+    rows = sessions.rows(times)
+    if not (np.diff(rows)[gaps <= max(bar_length, _LONGEST_LULL)]).any() or trades_through_weekends(times, bar_length):
+        return False
+    nights = np.count_nonzero(gaps >= bar_length + _SHORTEST_NIGHT)
+    if nights >= max(int(np.count_nonzero(np.diff(rows))) // 2, 2):
+        return True
+    # Open all week: right if its weeks start and end at midnight, as many currency brokers' do.
+    weekend = on_weekend(sessions.dates[rows])
+    reopenings = np.flatnonzero(gaps > DAY) + 1
+    return bool((weekend[reopenings] | weekend[reopenings - 1]).sum() * 3 > len(reopenings))
+
+
+def _saturdays(times: NDArray[np.int64], bar_length: int, until: int) -> NDArray[np.int64]:
+    # Friday's last session runs into Saturday in UTC, so the small hours prove nothing.
+    opens = 0 if bar_length == DAY else 6 * HOUR
+    first = (int(times[0]) - _FIRST_SATURDAY - DAY) // WEEK + 1
+    return np.arange(_FIRST_SATURDAY + first * WEEK + opens, until + 1, WEEK)

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 FIELDS = ("open", "high", "low", "close", "volume")
+EVENTS = ("funding", "mark", "cash_dividend", "split_ratio")  # the other columns that the broker reads
 EPOCH = datetime.fromtimestamp(0, UTC)
 _CHUNK = 2048
 

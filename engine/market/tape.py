@@ -1,7 +1,4 @@
-"""Every symbol's bars on one timeline. A step is a timestamp's place on it.
-
-The symbols must share a clock. Otherwise one's close would show before another's bar had opened.
-"""
+"""Every symbol's bars on one timeline. A step is a timestamp's place on it."""
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
@@ -13,12 +10,21 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from engine.errors import UserError, did_you_mean
-from engine.market.calendars import UTC_DAYS, Calendar, Sessions, periods_per_year
+from engine.market.alignment import by_date, check_day_starts, common_bar_length, find_overlap
+from engine.market.calendars import (
+    NEVER,
+    UTC_DAYS,
+    Calendar,
+    Sessions,
+    cuts_sessions,
+    periods_per_year,
+    trades_through_weekends,
+)
 from engine.market.series import BarSeries, Column, as_datetime, time_index
-from engine.market.timeframes import DAY, MONTH, WEEK, bar_ends, format_timeframe, infer_bar_length
+from engine.market.timeframes import DAY, MONTH, WEEK, bar_ends
 
-_SHORTEST_MONTH = 28 * DAY
 _DELISTED_AFTER = 14 * DAY
+_SET_A_CALENDAR = "set `calendar`, such as 'XNYS' or '24/7', or `day_start`, such as '17:00 America/New_York'"
 
 
 class Tape:
@@ -37,6 +43,7 @@ class Tape:
         self.notes = notes or []
         self.watched = frozenset(watch)  # seen, and never traded
         self.calendar = calendar
+        self.joined_columns: frozenset[str] = frozenset()  # other series, each as it stood at the bar's close
         self._timeline = Column(_union([one.times for one in series]))
         self.times: NDArray[np.int64] = self._timeline.values
         self._pinned: dict[str, int] = {}  # when symbols were delisted, whatever later bars show
@@ -66,6 +73,10 @@ class Tape:
             watch=checked_watch(watch, list(frames)),
             calendar=Calendar(calendar, day_start, (zones.pop() if len(zones) == 1 else None) or "UTC"),
         )
+        tape.joined_columns = frozenset(name for frame in frames.values() for name in frame.attrs.get("joined", ()))
+        offsets = [int(frame.attrs.get("day_offset", 0)) for frame in frames.values()]
+        if tape.bar_length >= DAY and len(frames) > 1 and (any(offsets) or (tape.times % DAY).any()):
+            check_day_starts(tape.series, offsets, tape.bar_length, tape.watched)
         overlap = find_overlap(tape.series, tape.times, tape.bar_length)
         if overlap and tape.bar_length >= DAY:
             notes.append("The symbols' bars are stamped at different hours, and were matched by their dates.")
@@ -85,6 +96,7 @@ class Tape:
         """Other bars of the same market: its bar length, calendar, watched symbols, notes and pinned delistings."""
         watched = self.watched.intersection(one.symbol for one in series)
         tape = Tape(series, self.bar_length, self.notes, watch=watched, calendar=self.calendar)
+        tape.joined_columns = self.joined_columns
         tape.pin_delistings(self._pinned)
         return tape
 
@@ -105,7 +117,7 @@ class Tape:
                 series.extend(columns[series.symbol])
         self._timeline.extend(times)
         self.times = self._timeline.values
-        for stale in ("index", "periods_per_year", "sessions"):
+        for stale in ("index", "periods_per_year", "sessions", "auction_steps"):
             self.__dict__.pop(stale, None)
 
     def between(self, first: int, until: int) -> "Tape":
@@ -153,7 +165,7 @@ class Tape:
         lasts = np.array([one.times[-1] if len(one) else 0 for one in self.series], np.int64)
         due = bar_ends(lasts, self.bar_length) + _DELISTED_AFTER
         for slot, one in enumerate(self.series):
-            due[slot] = self._pinned.get(one.symbol, due[slot] if len(one) else np.iinfo(np.int64).max)
+            due[slot] = self._pinned.get(one.symbol, due[slot] if len(one) else NEVER)
         steps = self.times.searchsorted(due)
         return np.where(steps < len(self), steps, -1)
 
@@ -167,6 +179,30 @@ class Tape:
         """Keep these even if the symbols' bars resume: a paper account could not know that they would."""
         self._pinned.update(delistings)
         self.__dict__.pop("delisting_steps", None)
+
+    @cached_property
+    def auction_steps(self) -> NDArray[np.int64]:
+        """By slot: the steps from which and until which the market is taken to open with an auction."""
+        spans = np.array(
+            [self.calendar.auction_span(one.times, self.bar_length) for one in self.series], np.int64
+        ).reshape(-1, 2)
+        return np.where(spans == NEVER, NEVER, self.times.searchsorted(spans))
+
+    def require_calendar(self, feature: str) -> None:
+        """For what must know when the market closes. Without a calendar, only one that never does will serve."""
+        if not (self.calendar.is_given or trades_through_weekends(self.times, self.bar_length)):
+            raise UserError(f"{feature} needs to know when the market closes; {_SET_A_CALENDAR}")
+
+    def check_day_cut(self) -> None:
+        """For what counts days. Without a calendar they end at midnight, which must not fall within a session."""
+        if self.calendar.is_given or not 0 < self.bar_length < DAY:
+            return
+        for one in self.series:
+            if cuts_sessions(one.times, self.bar_length, self.sessions):
+                raise UserError(
+                    f"{one.symbol} trades through midnight {self.calendar.zone}, so days that end then would split "
+                    f"its sessions; {_SET_A_CALENDAR}"
+                )
 
     @cached_property
     def sessions(self) -> Sessions:
@@ -234,49 +270,3 @@ def _union(times: list[NDArray[np.int64]]) -> NDArray[np.int64]:
     longest = max(times, key=len)
     others = [one for one in times if one is not longest and not np.array_equal(one, longest)]
     return np.unique(np.concatenate([longest, *others])) if others else longest
-
-
-def common_bar_length(series: list[BarSeries]) -> int:
-    lengths = [(infer_bar_length(one.times), one) for one in series if len(one) > 1]
-    if not lengths:
-        return 0
-    shortest, finest = min(lengths, key=lambda pair: pair[0])
-    for length, one in lengths:
-        if length != shortest and not _is_only_sparse(one, length, shortest):
-            raise UserError(
-                f"{finest.symbol} has {format_timeframe(shortest)} bars and {one.symbol} has "
-                f"{format_timeframe(length)} bars, so the longer bar's close would show early; give one bar length, "
-                "and set `timeframe` on the strategy"
-            )
-    return shortest
-
-
-def _is_only_sparse(series: BarSeries, length: int, shortest: int) -> bool:
-    """A thinly traded symbol, or a few days around a weekend, looks coarser than it is."""
-    gaps = np.diff(series.times)
-    few_days = shortest == DAY and length < WEEK and len(series) < 10
-    # Not the last gap: vendors end a weekly or monthly file with a row for today.
-    return few_days or bool(np.count_nonzero(gaps[:-1] <= shortest) * 10 >= len(gaps))
-
-
-def by_date(frames: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
-    """Daily bars from sources that stamp them at different hours, all at midnight."""
-    dated = {symbol: frame.set_axis(pd.DatetimeIndex(frame.index).normalize()) for symbol, frame in frames.items()}
-    return dated if all(frame.index.is_unique for frame in dated.values()) else dict(frames)
-
-
-def find_overlap(series: list[BarSeries], timeline: NDArray[np.int64], bar_length: int) -> str | None:
-    """Describes the first bar that opens while only other symbols' bars are under way, if there is one."""
-    if len(series) < 2:
-        return None
-    early = np.flatnonzero(np.diff(timeline) < (_SHORTEST_MONTH if bar_length == MONTH else bar_length))
-    for late in series if len(early) else ():
-        intrudes = np.isin(timeline[early + 1], late.times) & ~np.isin(timeline[early], late.times)
-        if intrudes.any():
-            before, during = timeline[early[intrudes.argmax()] :][:2]
-            other = next(one for one in series if before in one.times)
-            return (
-                f"{late.symbol}'s bar of {as_datetime(during):%Y-%m-%d %H:%M} opens during {other.symbol}'s "
-                f"{format_timeframe(bar_length)} bar of {as_datetime(before):%Y-%m-%d %H:%M} UTC"
-            )
-    return None

@@ -74,7 +74,9 @@ def test_warmup_counts_the_strategys_bars():
     assert list(frame.index.hour) == [3, 4]
 
 
-@pytest.mark.parametrize("timeframe", ["1m", "7m", "soon"])
+@pytest.mark.parametrize(
+    "timeframe", ["1m", "7m", "soon", "99999999999d", "9" * 5000 + "d"], ids=lambda text: text[:12]
+)
 def test_a_timeframe_that_cannot_be_built_is_refused(timeframe):
     with pytest.raises(UserError, match="timeframe"):
         seen(random_bars(1, 30, "5min"), timeframe=timeframe)
@@ -114,13 +116,6 @@ def test_bars_that_overlap_another_symbols_are_refused(freq, offset):
     bars = random_bars(0, 30, freq)
     with pytest.raises(UserError, match="opens during"):
         play({"A": bars, "B": bars.shift(freq=offset)}, {})
-
-
-def test_days_stamped_at_different_hours_are_matched_by_date():
-    bars = random_bars(0, 30)
-    result = play({"A": bars, "B": bars.shift(freq="16h")}, {0: [("buy", {"qty": 1, "symbol": "B"})]})
-    assert list(result.equity.index) == list(bars.index)
-    assert list(result.fills["price"]) == [bars["open"].iloc[1]]
 
 
 def test_thirty_days_are_not_a_month():

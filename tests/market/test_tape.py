@@ -1,0 +1,70 @@
+import pickle
+
+import numpy as np
+import pytest
+
+from engine import UserError
+from engine.market.tape import Tape
+from tests.core.helpers import random_bars
+from tests.market.helpers import grow, new_york_hours
+
+DAYS = random_bars(0, 60)
+ENDED = {"A": DAYS, "B": DAYS.iloc[:10]}
+HALTED = {"A": DAYS, "B": DAYS.drop(DAYS.index[10:40])}
+
+
+@pytest.mark.parametrize(
+    ("watch", "message"),
+    [(["BB"], "did you mean 'B'"), ("C", "watch names 'C'"), (3, "watch names 3"), (["A", "B"], "nothing to trade")],
+)
+def test_watch_must_name_some_of_the_symbols(watch, message):
+    with pytest.raises(UserError, match=message):
+        Tape.of(ENDED, watch=watch)
+
+
+def test_a_cut_is_the_same_market():
+    bars = new_york_hours("2024-01-02", "2024-01-10")
+    tape = Tape.of({"A": bars, "B": bars}, watch="B", calendar="XNYS")
+    shipped = pickle.loads(pickle.dumps(tape.between(0, 0))).with_series(tape.series)
+    for cut, steps in ((tape.until(20), slice(20)), (tape.between(5, 30), slice(5, 30)), (shipped, slice(None))):
+        assert cut.watched == {"B"}
+        assert np.array_equal(cut.session_ends, tape.session_ends[steps])
+
+
+def test_a_symbol_is_delisted_fourteen_days_after_its_last_bar_closed():
+    tape = Tape.of(ENDED)
+    assert list(tape.delisting_steps) == [-1, 24]
+    assert list(tape.until(24).delisting_steps) == [-1, -1]
+    assert list(tape.until(25).delisting_steps) == [-1, 24]
+
+
+def test_a_symbol_whose_bars_resume_was_only_halted():
+    assert list(Tape.of(HALTED).delisting_steps) == [-1, -1]
+
+
+def test_a_delisting_that_a_growing_tape_gave_stands_and_can_be_pinned():
+    whole = Tape.of(HALTED)
+    for growing in grow(whole):
+        assert growing.delisting_steps[1] == (24 if len(growing) > 24 else -1)
+    whole.pin_delistings(growing.delistings)
+    assert list(whole.delisting_steps) == list(whole.until(50).delisting_steps) == [-1, 24]
+
+
+@pytest.mark.parametrize(
+    ("bars", "calendar", "auction"),
+    [
+        (new_york_hours("2024-01-02", "2024-01-12"), None, range(13, 117)),
+        (new_york_hours("2024-01-02", "2024-01-12"), "XNYS", range(117)),
+        (random_bars(0, 200, "1h"), None, range(0)),
+        (random_bars(0, 200, "1h").iloc[np.r_[:10, 15:150, 160:200]], None, range(10, 121)),
+        (random_bars(0, 20, "1B"), None, range(20)),
+        (random_bars(0, 20), None, range(5)),
+        (random_bars(0, 20), "24/7", range(0)),
+    ],
+)
+def test_later_bars_never_change_whether_a_bar_opened_in_an_auction(bars, calendar, auction):
+    for growing in grow(Tape.of({"A": bars}, calendar=calendar)):
+        first, until = growing.auction_steps[0]
+        assert [step for step in range(len(growing)) if first <= step < until] == [
+            step for step in auction if step < len(growing)
+        ]
