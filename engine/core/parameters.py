@@ -13,6 +13,7 @@ import numpy as np
 from engine.errors import UserError, did_you_mean
 
 Count = Annotated[int, msgspec.Meta(ge=1)]  # for a parameter such as a window's length
+_OWN_DEFAULTS = "__own_defaults__"
 
 
 class MissingParameterError(UserError, AttributeError):
@@ -44,8 +45,27 @@ def checked_parameters(kind: type, given: dict[str, Any]) -> dict[str, Any]:
     """The attributes for a new instance: `given` in the annotated types, and its own copy of each mutable default."""
     types = parameter_types(kind)
     defaults = {name: inspect.getattr_static(kind, name, None) for name in types}
-    values = {name: copy.copy(value) for name, value in defaults.items() if isinstance(value, list | dict | set)}
-    return values | _converted(kind, given, types)
+    own = {name: _copied(value) for name, value in defaults.items() if isinstance(value, list | dict | set)}
+    if own.keys() - given.keys():
+        own[_OWN_DEFAULTS] = frozenset(own.keys() - given.keys())
+    return own | _converted(kind, given, types)
+
+
+def given_parameters(instance: object) -> set[str]:
+    """The parameters whose values may be the caller's objects, unlike the instance's copies of defaults."""
+    kind: type = type(instance)
+    return set(parameter_types(kind)).difference(vars(instance).get(_OWN_DEFAULTS, ()))
+
+
+def _copied(value: Any) -> Any:
+    """With its lists, dicts and sets new at every depth."""
+    if not isinstance(value, list | dict | set):
+        return value
+    own: Any = copy.copy(value)
+    if not isinstance(own, set):
+        for key in list(own) if isinstance(own, dict) else range(len(own)):
+            own[key] = _copied(own[key])
+    return own
 
 
 def construct(kind: type, given: dict[str, Any]) -> Any:
