@@ -1,33 +1,60 @@
 """Evaluates a function of the bars, and checks that no value depends on a later bar.
 
-The check cuts the bars short and computes again: an honest function gives the same values on what is left.
+The check keeps the bars up to some row, drops the later ones or puts a crash or a rally in their place, and computes
+again. An honest function gives the same values for the bars that were kept. A crash or a rally sets off a peek that
+the real prices seldom do, so a few probes near the start, where they are cheap, find most leaks.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Any, Literal
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, islice, zip_longest
+from time import thread_time
+from types import FrameType
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from engine.core.cuts import choose_cuts
 from engine.errors import LookAheadError, UserError
+from engine.market.series import EVENTS, FIELDS, BarSeries
+from engine.market.tape import Tape
 
 BarFunction = Callable[[pd.DataFrame], Any]
 Effort = Literal["light", "thorough", "every_bar"]
 
-_TOLERANCE = 1e-9
-_COMPARED_ROWS = 2048  # before each cut, where a leak shows
+_TOLERANCE = 1e-6  # a library may add in another order when it has more bars
+_FLOAT32_TOLERANCE = 1e-4
+_COMPARED_ROWS = 2048  # before each probe, where a leak shows
+_CHEAP_ROWS = 1024  # up to here, a probe costs little more than the call
 _ENOUGH_ROWS = 512  # for any usual window
-_THOROUGH_SYMBOLS = 3  # one function serves all symbols, so the rest get fewer cuts
+_FEW_VALUES = 8  # as a signal has, unlike an average
+_THOROUGH_SYMBOLS = 3  # one function serves all symbols, so the rest get fewer probes
+# Factors for later prices: a leap, then a run of large moves, so that a peek at any of the next bars meets one.
+_RALLY = 3 * 1.15 ** np.minimum(np.arange(256), 32)
+_CRASH = 1 / _RALLY
+_HORIZONS = (1, 3, 10, 30)  # in bars
+_SPIKE_SPACINGS = (8, 32, 128, 512) * 8  # in bars, from less than most functions remember to more
+_SPIKED_ROWS = 16_384
+# What the full check may spend on one symbol.
+_FULL_CUTS = 48
+_FULL_ROWS = 2_000_000
+_FULL_SECONDS = 3.0
+
+
+class Probe(NamedTuple):
+    row: int  # the last bar that is kept as it is
+    factors: NDArray[np.float64] | None = None  # for the prices of the next bars; with None, those are dropped
 
 
 def evaluate(function: BarFunction, bars: pd.DataFrame) -> NDArray[Any]:
     """One value, or one row of values, per bar: read-only, and floats unless they are booleans or integers."""
-    return _as_values(function, function(bars.copy(deep=False)), bars.index)  # it may add columns to its copy
+    return as_values(function, function(bars.copy(deep=False)), bars.index)  # it may add columns to its copy
 
 
-def _as_values(function: BarFunction, output: Any, index: pd.Index) -> NDArray[Any]:
+def as_values(function: BarFunction, output: Any, index: pd.Index) -> NDArray[Any]:
+    """What `evaluate` makes of the function's `output` for the bars at `index`."""
     if isinstance(output, tuple) and all(np.shape(line) == (len(index),) for line in output):
         output = np.column_stack(output)  # several lines, as TA-Lib gives them
     if isinstance(output, pd.Series | pd.DataFrame):
@@ -60,56 +87,284 @@ def check_look_ahead(
     slot: int = 0,
     effort: Effort = "thorough",
 ) -> None:
-    """Raise LookAheadError if `values`, from row `first` on, change when later bars are taken away."""
-    failure = None
-    for cut in _cuts(bars, values, first, slot, effort):
-        try:
-            start = bars.iloc[:cut]
-            index = start.index
-            shorter = _as_values(function, function(start), index)
-        except Exception as error:  # many functions cannot work on fewer bars than their window
-            failure = error
-            continue
-        failure = None
-        _compare(function, bars, shorter, values, 0 if effort == "every_bar" else max(cut - _COMPARED_ROWS, 0))
-        if effort != "every_bar" and np.may_share_memory(shorter, values):
-            return  # it hands over values made beforehand, which no cut can change
-    if failure and len(bars) > _ENOUGH_ROWS:
-        raise UserError(f"{_name(function)} cannot be checked for look-ahead, since it fails on fewer bars: {failure}")
-
-
-def _cuts(bars: pd.DataFrame, values: NDArray[Any], first: int, slot: int, effort: Effort) -> Iterator[int]:
+    """Raise LookAheadError if `values`, from row `first` on, change with later bars. Every run pays for this."""
     if effort == "every_bar":
-        yield from range(first + 1, len(bars))
-        return
-    # Before the search for better ones, which ready-made values do not need.
-    yield min((first + len(bars) + 1) // 2, first + 2 * _ENOUGH_ROWS)
-    thorough = effort == "thorough" and slot < _THOROUGH_SYMBOLS
-    yield from choose_cuts(values, bars["close"].to_numpy(), first, thorough, slot)
+        for row in range(first, len(bars) - 1):
+            _try_probe(function, bars, values, Probe(row), compared=len(bars))
+    thorough = effort != "light" and slot < _THOROUGH_SYMBOLS
+    with _noting_gaps(thorough) as gaps:
+        probed = _try_probe(function, bars, values, Probe(min((first + len(bars) - 1) // 2, first + _CHEAP_ROWS)))
+    if isinstance(probed, Exception) and len(bars) > _ENOUGH_ROWS:
+        probed = _try_probe(function, bars, values, Probe(len(bars) - 2))
+        if isinstance(probed, Exception):
+            raise UserError(f"{_name(function)} cannot be checked for look-ahead, as it fails on fewer bars: {probed}")
+    if isinstance(probed, np.ndarray) and np.may_share_memory(probed, values):
+        return  # it hands over values made beforehand, which no probe can change
+    probes: Iterable[Probe] = _quick_probes(values, first, thorough)
+    if gaps:
+        with _noting_gaps() as gaps:
+            evaluate(function, bars)
+        probes = chain(probes, _gap_probes(bars, values, gaps))
+    for probe in probes:
+        _try_probe(function, bars, values, probe)
 
 
 def check_extension(function: BarFunction, bars: pd.DataFrame, old: NDArray[Any], new: NDArray[Any]) -> None:
     """Raise LookAheadError if new bars changed the values of the earlier ones."""
     if len(old):
-        _compare(function, bars, old, new, max(len(old) - _COMPARED_ROWS, 0))
+        _compare(function, bars, new, old, Probe(len(old) - 1))
 
 
-def _compare(function: BarFunction, bars: pd.DataFrame, shorter: NDArray[Any], full: NDArray[Any], first: int) -> None:
-    then, now = shorter[first:], full[first : len(shorter)]
-    if then.shape != now.shape:
+class FullCheck:
+    """The slower check of a run's indicators, which waits until a person is about to read its result."""
+
+    def __init__(self, indicators: Iterable[tuple[BarFunction, Sequence[BarSeries]]], tape: Tape) -> None:
+        self._waiting = list(indicators)
+        self._checked_columns = {*FIELDS, *EVENTS, *tape.joined_columns}
+        self._unchecked_columns: set[str] = set()
+        self._notes: list[str] = []
+
+    def finish(self) -> list[str]:
+        """Raise LookAheadError, or give a sentence on each input that no check can see into."""
+        while self._waiting:
+            self._check(*self._waiting[0])
+            del self._waiting[0]
+        if not self._unchecked_columns:
+            return list(self._notes)
+        names = ", ".join(map(repr, sorted(self._unchecked_columns)))
+        subject = f"column {names} was" if len(self._unchecked_columns) == 1 else f"columns {names} were"
+        return [f"Unchecked for look-ahead: your {subject} computed before the run.", *self._notes]
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.finish()  # a lambda cannot be pickled
+        return vars(self)
+
+    def _check(self, function: BarFunction, all_series: Sequence[BarSeries]) -> None:
+        untried = {name for series in all_series for name in series.frame().columns} - self._checked_columns
+        longest_first = sorted((series for series in all_series if len(series) > 1), key=len, reverse=True)
+        for rank, series in enumerate(longest_first):
+            bars = series.frame()
+            with _noting_gaps() as gaps:
+                values = evaluate(function, bars)
+            probes = _gap_probes(bars, values, gaps)
+            if rank < _THOROUGH_SYMBOLS:
+                probes = chain(probes, _spike_probes(function, bars, values), _telling_cuts(values, series.close))
+            for probe in _affordable(probes):
+                _try_probe(function, bars, values, probe)
+            for name in untried.intersection(bars.columns):
+                untried.remove(name)
+                if _changes_with(function, bars.drop(columns=name), values):
+                    self._unchecked_columns.add(str(name))
+            if not rank and _reads_outside_values(function, bars, values):
+                self._notes.append(f"Unchecked for look-ahead: {_name(function)} reads values from outside the bars.")
+
+
+def _try_probe(
+    function: BarFunction, bars: pd.DataFrame, values: NDArray[Any], probe: Probe, compared: int = _COMPARED_ROWS
+) -> NDArray[Any] | Exception:
+    """The function's values under the probe, if they show no leak; or its error, as on fewer bars than its window."""
+    changed = bars.iloc[: probe.row + 1] if probe.factors is None else _moved(bars, probe.row + 1, probe.factors)
+    index = changed.index
+    try:
+        probed = as_values(function, function(changed), index)
+    except Exception as error:
+        return error
+    _compare(function, bars, values, probed, probe, compared)
+    return probed
+
+
+def _moved(bars: pd.DataFrame, first: int, factors: NDArray[np.float64]) -> pd.DataFrame:
+    """The bars before row `first`, and then a bar for each factor with its numbers multiplied by that."""
+    bars = bars.iloc[: first + len(factors)]
+    factors = factors[: len(bars) - first]
+    # Half of each move comes as a gap at the open, and half within the bar.
+    own = {"open": np.sqrt(factors * np.append(1.0, factors[:-1])), "volume": factors**2}
+    own |= {"high": np.maximum(own["open"], factors), "low": np.minimum(own["open"], factors)}
+    floats = bars if all(kind == np.float64 for kind in bars.dtypes) else bars.select_dtypes(np.float64)
+    block = floats.to_numpy().T.copy()
+    for name, column in zip(floats.columns.tolist(), block, strict=True):
+        column[first:] *= own.get(name, factors)
+    moved = pd.DataFrame(block.T, bars.index, floats.columns, copy=False)
+    if floats is not bars:
+        moved = pd.concat([moved, bars.drop(columns=floats.columns)], axis=1)[bars.columns]
+    moved.attrs = bars.attrs
+    return moved
+
+
+def _compare(
+    function: BarFunction,
+    bars: pd.DataFrame,
+    values: NDArray[Any],
+    probed: NDArray[Any],
+    probe: Probe,
+    compared: int = _COMPARED_ROWS,
+) -> None:
+    rows = slice(max(probe.row + 1 - compared, 0), probe.row + 1)
+    real, other = values[rows], probed[rows]
+    if real.shape != other.shape:
         raise LookAheadError(f"look-ahead in {_name(function)}: its number of columns depends on later bars")
-    if then.dtype == now.dtype and then.tobytes() == now.tobytes():
-        return
-    then, now = then.astype(np.float64), now.astype(np.float64)
-    scale = np.abs(now, where=np.isfinite(now), out=np.zeros_like(now)).mean(axis=0)
-    differs = ~np.isclose(then, now, rtol=_TOLERANCE, atol=_TOLERANCE * scale, equal_nan=True)
-    if differs.any():
-        where = tuple(np.argwhere(differs)[-1])
+    if len(differences := _differences(real, other)):
+        where, last = tuple(differences[-1]), bars.index[probe.row]
+        cause = f"from the bars up to {last}" if probe.factors is None else f"with other prices after {last}"
         raise LookAheadError(
-            f"look-ahead in {_name(function)}: its value for {bars.index[first + where[0]]} is {now[where]:.10g} with "
-            f"later bars, but {then[where]:.10g} from the bars up to {bars.index[len(shorter) - 1]}; "
-            "look for shift(-n), center=True, bfill, or a statistic of the whole column"
+            f"look-ahead in {_name(function)}: its value for {bars.index[rows.start + where[0]]} is "
+            f"{real[where]:.10g} with the real later bars, but {other[where]:.10g} {cause}; "
+            "look for shift(-n), center=True, bfill, interpolate, or a statistic of the whole column"
         )
+
+
+def _differences(real: NDArray[Any], other: NDArray[Any]) -> NDArray[np.intp]:
+    """The places, as `np.argwhere` gives them, where the values differ by more than rounding."""
+    if real.dtype == other.dtype and real.tobytes() == other.tobytes():
+        return np.empty((0, real.ndim), np.intp)
+    tolerance = _FLOAT32_TOLERANCE if real.dtype == np.float32 else _TOLERANCE
+    real, other = real.astype(np.float64), other.astype(np.float64)
+    scale = np.abs(real, where=np.isfinite(real), out=np.zeros_like(real)).mean(axis=0)
+    return np.argwhere(~np.isclose(other, real, rtol=tolerance, atol=tolerance * scale, equal_nan=True))
+
+
+def changes_of(series: NDArray[Any]) -> NDArray[np.intp]:
+    """The rows whose value is not the previous row's. NaN after NaN is no change."""
+    changes = np.flatnonzero(series[1:] != series[:-1]) + 1
+    if series.dtype.kind == "f" and (missing := np.isnan(series[changes])).any():
+        changes = changes[~(missing & np.isnan(series[changes - 1]))]
+    return changes
+
+
+def _quick_probes(values: NDArray[Any], first: int, thorough: bool) -> list[Probe]:
+    """A crash where the output is high and a rally where it is low, and cuts where it may have been filled back."""
+    series = values.reshape(len(values), -1)[first:-1, -1]
+    if not len(series):
+        return []
+    changes = changes_of(series[:_CHEAP_ROWS])
+    if not len(changes):
+        changes = changes_of(series)[:1]
+    start = int(changes[0]) if len(changes) else len(series[:_CHEAP_ROWS]) - 1
+    early = np.nan_to_num(series[start : start + _CHEAP_ROWS])
+    high, low = (first + start + _in_longest_run(early == level) for level in (early.max(), early.min()))
+    is_signal = len(set(series[changes[:64]].tolist())) <= _FEW_VALUES
+    probes = [Probe(high, _CRASH), Probe(low if is_signal else high, _RALLY)]
+    if thorough and len(changes):
+        probes.append(Probe(first + max(start - 2, 0)))
+        if is_signal:
+            probes += [Probe(high, _RALLY), Probe(low, _CRASH)]
+        elif (lives := np.diff(changes)).max() > 1:
+            probes.append(Probe(first + int(changes[lives.argmax()])))
+    return probes
+
+
+def _in_longest_run(mask: NDArray[np.bool_]) -> int:
+    """A row at which the state has held for a while, so that a peek of several bars meets it too."""
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False))
+    starts, ends = edges[::2], edges[1::2]
+    return int(ends[(ends - starts).argmax()]) - 1
+
+
+def _spike_probes(function: BarFunction, bars: pd.DataFrame, values: NDArray[Any]) -> Iterator[Probe]:
+    """Tries many rows at once, by putting spikes in the prices, and gives a probe for the most suspect row.
+
+    An honest function changes only for a while after each spike, so that is the changed row furthest after one.
+    """
+    random = np.random.default_rng(0)
+    count = min(len(bars), _SPIKED_ROWS)
+    for spacing in _SPIKE_SPACINGS:
+        spiked = random.random(count) < 1 / spacing
+        sizes = random.choice([-1, 1], count) * 0.01 * 100 ** random.random(count)
+        factors = np.exp(sizes * spiked)
+        try:
+            rows = _differences(values[:count], evaluate(function, _moved(bars, 0, factors)))[:, 0]
+        except Exception:
+            return
+        last_spikes = np.maximum.accumulate(np.where(spiked, np.arange(count), -count))
+        if len(rows) and (row := int(rows[(rows - last_spikes[rows]).argmax()])) < count - 1:
+            yield Probe(row, factors[row + 1 :])
+
+
+def _telling_cuts(values: NDArray[Any], close: NDArray[np.float64]) -> Iterator[Probe]:
+    """Cuts where a peek would have paid most, and where the output does something unusual, each kind in turn."""
+    rows = np.arange(len(close) - 1)
+    with np.errstate(all="ignore"):
+        moves = [close.take(rows + horizon, mode="clip") / close[:-1] - 1 for horizon in _HORIZONS]
+        kinds = [_highest(rows, sign * move) for move in moves for sign in (1, -1)]
+        for series in values.reshape(len(values), -1)[:-1, -4:].T.astype(np.float64):
+            if len(changes := changes_of(series)):
+                lives = np.diff(changes, append=len(series))
+                brief = changes[lives == lives.min()]
+                kinds += [_highest(brief, np.abs(move[brief])) for move in moves]
+                kinds += [_highest(changes, np.abs(series[changes] - series[changes - 1])), _highest(changes, lives)]
+    in_turn = dict.fromkeys(row for rank in zip_longest(*kinds) for row in rank if row is not None)
+    return map(Probe, islice(in_turn, _FULL_CUTS))
+
+
+def _highest(rows: NDArray[np.intp], scores: NDArray[Any]) -> list[int]:
+    """The few rows that score highest, in order. NaN counts as the highest."""
+    count = min(len(rows), 8)
+    best = np.argpartition(scores, -count)[-count:]
+    return rows[best[np.argsort(scores[best])[::-1]]].tolist()  # type: ignore[no-any-return]
+
+
+def _gap_probes(bars: pd.DataFrame, values: NDArray[Any], gaps: list[NDArray[np.bool_]]) -> Iterator[Probe]:
+    """Probes at the ends of `gaps`, and wherever else a missing value may have been filled in from the next one."""
+    series = values.reshape(len(values), -1)[:, -1].astype(np.float64)
+    warm = max(int(np.isfinite(series).argmax()), _ENOUGH_ROWS)
+    with np.errstate(all="ignore"):
+        steps = np.diff(series, prepend=np.nan, append=np.nan)
+        on_a_line = np.abs(np.diff(steps)) < 1e-9 * np.abs(steps[1:])
+    blanks = [column.isna().to_numpy() for _, column in bars.iloc[:, len(FIELDS) : len(FIELDS) + 8].items()]
+    rows: list[int] = []
+    for masks, each in ((gaps[:4], 6), ([on_a_line, bars["volume"].to_numpy() == 0, *blanks], 2)):
+        for mask in masks:
+            ends = np.flatnonzero(mask[:-1] & ~mask[1:]) if len(mask) == len(bars) else np.empty(0, np.intp)
+            # The earliest are the cheapest, but the output may still be warming up there.
+            rows += np.roll(ends, -ends.searchsorted(warm))[:each].tolist()
+    for row in dict.fromkeys(rows):
+        # One filled value moves a long average very little, so it takes a vast move to flip a signal on that.
+        yield from (Probe(row, 100 * _RALLY), Probe(row, _CRASH / 100))
+
+
+@contextmanager
+def _noting_gaps(wanted: bool = True) -> Iterator[list[NDArray[np.bool_]]]:
+    """Collects which rows were missing each time pandas fills some from later ones. The output need not show them."""
+    gaps: list[NDArray[np.bool_]] = []
+
+    def note(frame: FrameType, event: str, _: Any) -> None:
+        if event == "call" and frame.f_code.co_name in ("interpolate", "bfill"):
+            subject = frame.f_locals.get("self")
+            if isinstance(subject, pd.Series | pd.DataFrame):
+                gaps.append(pd.DataFrame(subject).isna().any(axis=1).to_numpy())
+
+    if not wanted or sys.getprofile():  # a profiler may have the hook
+        yield gaps
+        return
+    sys.setprofile(note)
+    try:
+        yield gaps
+    finally:
+        sys.setprofile(None)
+
+
+def _affordable(probes: Iterable[Probe]) -> Iterator[Probe]:
+    rows, deadline = 0, thread_time() + _FULL_SECONDS  # only a very slow function meets the deadline
+    for probe in probes:
+        if thread_time() > deadline:
+            return
+        if rows < _FULL_ROWS or probe.row < _SPIKED_ROWS:
+            rows += probe.row
+            yield probe
+
+
+def _changes_with(function: BarFunction, other_bars: pd.DataFrame, values: NDArray[Any]) -> bool:
+    try:
+        other = evaluate(function, other_bars)
+    except Exception:
+        return True
+    return other.shape != values.shape or len(_differences(values, other)) > 0
+
+
+def _reads_outside_values(function: BarFunction, bars: pd.DataFrame, values: NDArray[Any]) -> bool:
+    """Whether it looks values up by date, or hands over an array of its own."""
+    later = bars.set_axis(bars.index + pd.Timedelta(days=10_227))  # weekdays and months repeat after 28 years
+    return _changes_with(function, later, values) or np.may_share_memory(evaluate(function, bars.copy()), values)
 
 
 def _same_times(left: pd.Index, right: pd.Index) -> bool:

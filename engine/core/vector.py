@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from engine.core.cuts import changes_of
 from engine.core.history import Indicator
+from engine.core.lookahead import changes_of
 from engine.core.strategy import Strategy
 from engine.errors import UserError
 from engine.kernel.state import TARGET_UNITS, TARGET_WEIGHT
