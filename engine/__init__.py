@@ -14,7 +14,10 @@ if TYPE_CHECKING:
     from engine.errors import LookAheadError, UserError
     from engine.market.series import Bar
     from engine.plugins import load_strategy
-    from engine.research.api import Trainer, run_sweep, walk_forward
+    from engine.research.store import read_trials
+    from engine.research.sweep import run_sweep
+    from engine.research.tunables import Trainer
+    from engine.research.walk_forward import walk_forward
     from engine.result import Result
     from engine.simulation import run
 
@@ -34,6 +37,7 @@ __all__ = [
     "as_frames",
     "load_bars",
     "load_strategy",
+    "read_trials",
     "run",
     "run_sweep",
     "walk_forward",
@@ -49,15 +53,16 @@ _HOMES = {
     "Rejection": "core.events",
     "Result": "result",
     "Strategy": "core.strategy",
-    "Trainer": "research.api",
+    "Trainer": "research.tunables",
     "UserError": "errors",
     "VectorStrategy": "core.vector",
     "as_frames": "data.frames",
     "load_bars": "data.load",
     "load_strategy": "plugins",
+    "read_trials": "research.store",
     "run": "simulation",
-    "run_sweep": "research.api",
-    "walk_forward": "research.api",
+    "run_sweep": "research.sweep",
+    "walk_forward": "research.walk_forward",
 }
 
 if not TYPE_CHECKING:

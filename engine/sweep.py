@@ -2,11 +2,12 @@
 
 import argparse
 import hashlib
-from contextlib import closing, nullcontext
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from engine.cli import command_parser, run_command
-from engine.research.workers import LocalWorker
+from engine.workers.local import start_spare
 
 
 def main(arguments: list[str]) -> None:
@@ -25,31 +26,36 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--no-report", action="store_true", help="skip the HTML pages")
     options = parser.parse_args(arguments)
 
-    # It loads while this process does, so even the first trial runs where a crash cannot end the sweep.
-    with nullcontext() if options.workers == 1 or options.scheduler else closing(LocalWorker()) as started:
-        _sweep(options, started)
+    if not options.scheduler:
+        start_spare("engine.research.trial")
+    _sweep(options)
 
 
-def _sweep(options: argparse.Namespace, started: LocalWorker | None) -> None:
+def _sweep(options: argparse.Namespace) -> None:
     from engine.config import load_config
-    from engine.research.configured import plan_of
-    from engine.research.dispatch import Venue
-    from engine.research.forward import walk
-    from engine.research.study import Running
-    from engine.research.tuning import tune
+    from engine.outputs import ResultFolder
+    from engine.research.plan import Execution, plan_of_config
+    from engine.research.sweep import tune
+    from engine.research.walk_forward import walk
+    from engine.terminal import show
+    from engine.workers.executor import Workers
 
-    venue = Venue(options.workers, options.scheduler, started)
-    plan = plan_of(options.config, load_config(options.config, options.overrides))
+    workers = Workers(options.workers, options.scheduler)
+    plan = plan_of_config(options.config, load_config(options.config, options.overrides))
     # Named after what decides the trials, so that the same command resumes and any change starts afresh.
     label = hashlib.sha256(repr(plan.made_by).encode()).hexdigest()[:8]
     folder = options.out or Path("runs", f"{options.config.stem}-{label}")
-    running = Running(folder, venue, progress=True, retry_failed=options.retry_failed)
     folds = plan.settings.walk_forward
-    result = walk(plan, folds, running) if folds else tune(plan, running)
-    print(result)
-    result.save(folder, report=not options.no_report)
-    page = folder / ("report.html" if folds else "sweep.html")
-    print(f"\nResults are in {folder}" + ("" if options.no_report else f"; open {page}"))
+    names = ["trials.csv", "summary.json", "folds.csv" if folds else "sweep.json"]
+    pages = [] if options.no_report else ["report.html"] if folds else ["sweep.html", "report.html"]
+    ResultFolder(folder, "sweep", plan.inputs).check([*names, *pages])
+
+    execution = Execution(workers, folder, progress=True, retry_failed=options.retry_failed)
+    with redirect_stdout(sys.stderr):  # as in a worker: a strategy's print must not fail when `| head` has left
+        result = walk(plan, folds, execution) if folds else tune(plan, execution)
+    show(str(result))
+    result.save(folder, report=bool(pages))
+    show(f"\nResults are in {folder}" + (f"; open {folder / pages[0]}" if pages else ""))
 
 
 if __name__ == "__main__":

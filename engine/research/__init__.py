@@ -1,1 +1,1 @@
-"""Parameter sweeps and walk-forward tests. `api.py` is the way in."""
+"""Parameter sweeps and walk-forward tests. Start at `sweep.py` or `walk_forward.py`."""

@@ -1,112 +1,53 @@
-"""Conditions such as "fast < slow". They are parsed and interpreted, so a config cannot run code through one."""
+"""Conditions such as "fast < slow". simpleeval interprets them, so a config cannot run code through one."""
 
 import ast
 import math
-import operator
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from engine.errors import UserError, did_you_mean
+from simpleeval import EvalWithCompoundTypes, InvalidExpression
 
-Values = Mapping[str, Any]
-Term = Callable[[Values], Any]
+from engine.errors import UserError, did_you_mean
 
 _LONGEST = 500
 _WORDS = {"true": True, "false": False}
-_FUNCTIONS: dict[str, Callable[..., Any]] = {"abs": abs, "min": min, "max": max}
-_ARITHMETIC: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-    ast.Pow: math.pow,
-    ast.USub: operator.neg,
-    ast.UAdd: operator.pos,
-}
-_COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.In: lambda item, items: item in items,
-    ast.NotIn: lambda item, items: item not in items,
-}
+_FUNCTIONS = {"abs": abs, "min": min, "max": max}
+_SYNTAX = (ast.Constant, ast.Name, ast.List, ast.Tuple, ast.UnaryOp, ast.BinOp, ast.BoolOp, ast.Compare)
+# In floats a tower of powers overflows at once, and `+` refuses text, for which `%` would mean formatting.
+_OPERATORS = {ast.Pow: math.pow, ast.Mod: lambda left, right: +left % right}
 
 
-def parse_constraint(text: str, names: Collection[str]) -> Term:
+def parse_constraint(text: str, names: Collection[str]) -> Callable[[Mapping[str, Any]], bool]:
     """A test of the parameters called `names`. A combination that divides by zero or overflows does not pass."""
+    quoted = f"constraint {text!r:.80}"
+    if len(text) > _LONGEST:
+        raise UserError(f"{quoted} is longer than {_LONGEST} characters; split it")
     try:
-        if len(text) > _LONGEST:
-            raise UserError(f"it is longer than {_LONGEST} characters; split it")
-        term = _term(ast.parse(text.strip(), mode="eval").body, names)
-    except UserError as error:
-        raise UserError(f"constraint {text!r:.80}: {error}") from None
+        tree = ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        raise UserError(f"constraint {text!r:.80} is not a condition such as 'fast < slow'") from None
+        raise UserError(f"{quoted} is not a condition such as 'fast < slow'") from None
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Name) and node.id not in (*names, *_WORDS, *_FUNCTIONS):
+            raise UserError(f"{quoted}: there is no parameter {node.id!r}; {did_you_mean(node.id, names)}")
+        known_call = isinstance(node, ast.Call) and ast.unparse(node.func) in _FUNCTIONS
+        if isinstance(node, ast.expr) and not isinstance(node, _SYNTAX) and not known_call:
+            raise UserError(
+                f"{quoted}: {ast.unparse(node)!r:.60} is not allowed; use parameters, numbers, text, arithmetic, "
+                "comparisons, in, and, or, not, abs, min and max"
+            )
+    evaluator = EvalWithCompoundTypes(functions=dict(_FUNCTIONS))
+    evaluator.operators |= _OPERATORS
 
-    def holds(values: Values) -> bool:
+    def holds(values: Mapping[str, Any]) -> bool:
+        evaluator.names = {**_WORDS, **values}
         try:
-            answer = term(values)
+            answer = evaluator.eval(text, tree)
         except ArithmeticError:
             return False
-        except (TypeError, ValueError) as error:
-            raise UserError(f"constraint {text!r:.80} cannot be worked out: {error}") from None
-        if not isinstance(answer, bool):
-            raise UserError(f"constraint {text!r:.80} gives {answer!r:.40}; it must compare, as 'fast < slow' does")
-        return answer
+        except (TypeError, ValueError, InvalidExpression) as error:
+            raise UserError(f"{quoted} cannot be worked out: {error}") from None
+        if not isinstance(answer, bool) and not isinstance(tree, ast.BoolOp):
+            raise UserError(f"{quoted} gives {answer!r:.40}; it must compare, as 'fast < slow' does")
+        return bool(answer)
 
     return holds
-
-
-def _term(node: ast.expr, names: Collection[str]) -> Term:
-    def terms(*nodes: ast.expr) -> list[Term]:
-        return [_term(one, names) for one in nodes]
-
-    match node:
-        case ast.Constant(value):
-            return lambda values: value
-        case ast.Name() | ast.Attribute() if (name := ast.unparse(node)) in names:
-            return operator.itemgetter(name)
-        case ast.Name(word) if word in _WORDS:
-            return lambda values: _WORDS[word]
-        case ast.Name(word):
-            raise UserError(f"there is no parameter {word!r}; {did_you_mean(word, names)}")
-        case ast.List(items) | ast.Tuple(items):
-            return _applied(lambda *items: items, terms(*items))
-        case ast.UnaryOp(ast.Not(), operand):
-            return _applied(operator.not_, terms(operand))
-        case ast.UnaryOp(sign, operand) if type(sign) in _ARITHMETIC:
-            return _on_numbers(_ARITHMETIC[type(sign)], terms(operand))
-        case ast.BinOp(left, sign, right) if type(sign) in _ARITHMETIC:
-            return _on_numbers(_ARITHMETIC[type(sign)], terms(left, right))
-        case ast.Call(ast.Name(function), arguments, []) if function in _FUNCTIONS:
-            return _on_numbers(_FUNCTIONS[function], terms(*arguments))
-        case ast.BoolOp(joiner, operands):
-            join, parts = all if isinstance(joiner, ast.And) else any, terms(*operands)
-            return lambda values: join(part(values) for part in parts)
-        case ast.Compare(left, signs, rights) if all(type(sign) in _COMPARISONS for sign in signs):
-            sides = terms(left, *rights)
-            links = [_applied(_COMPARISONS[type(sign)], sides[at : at + 2]) for at, sign in enumerate(signs)]
-            return lambda values: all(link(values) for link in links)
-    raise UserError(
-        f"{ast.unparse(node)!r:.60} is not allowed; use parameters, numbers, text, arithmetic, comparisons, "
-        "in, and, or, not, abs, min and max"
-    )
-
-
-def _applied(function: Callable[..., Any], operands: list[Term]) -> Term:
-    return lambda values: function(*(operand(values) for operand in operands))
-
-
-def _on_numbers(function: Callable[..., Any], operands: list[Term]) -> Term:
-    def checked(*numbers: Any) -> Any:
-        for number in numbers:
-            if not isinstance(number, int | float):
-                raise TypeError(f"{number!r:.40} is not a number")
-        return function(*numbers)
-
-    return _applied(checked, operands)

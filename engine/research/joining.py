@@ -17,7 +17,6 @@ from engine.core.trader import Trader
 from engine.kernel.state import NEVER, OPEN, TARGET_UNITS
 from engine.market.series import Bar
 from engine.market.tape import Tape
-from engine.research.subjects import release
 from engine.result import Result
 
 
@@ -52,7 +51,6 @@ def trade_in_shifts(
         ledgers.append(trader.ledger())
         notes += trader.notes
         before = trader.broker
-        release(trader.strategy)
     return Result(name, tape, settle(settings, tape), _joined(ledgers), {}, list(dict.fromkeys(notes)))
 
 

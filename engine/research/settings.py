@@ -33,6 +33,7 @@ class SweepSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_
     minimize: bool = False
     level: Annotated[float, Meta(gt=0, lt=0.5)] = 0.05
     blocks: Annotated[int, Meta(ge=2, le=20, multiple_of=2)] = 16
+    timeout: Annotated[float, Meta(gt=0)] | None = None
     walk_forward: WalkForwardSettings | None = None
 
     def __post_init__(self) -> None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
 import msgspec
@@ -13,6 +14,7 @@ from msgspec import Meta
 from engine.errors import UserError
 from engine.research.settings import MAX_TRIALS
 from engine.schema import convert
+from engine.terminal import printable
 
 # A place on each axis: an index into its values, or a share of the way along a span.
 Point = tuple[float, ...]
@@ -112,3 +114,18 @@ def _number_kinds(hint: Any) -> set[type]:
 
 def as_builtin(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
+
+
+def plain(value: Any) -> str | int | float | bool | None:
+    """A parameter's value as a cell, a label or JSON can hold it."""
+    if isinstance(value, str | int | float | None):
+        return value
+    return str(value) if isinstance(value, Path) else str(getattr(value, "__name__", value))
+
+
+def value_text(value: Any, digits: int = 6) -> str:
+    return printable(f"{value:.{digits}g}" if isinstance(value, float) else str(plain(value)))
+
+
+def params_text(params: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} = {value_text(value)}" for name, value in params.items()) or "the given parameters"

@@ -1,29 +1,28 @@
 """One trial, from its parameters to the few numbers that are kept of it. The same code runs wherever it is sent."""
 
 import math
-import traceback
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import msgspec
-from numpy.typing import NDArray
+import numpy as np
 
 from engine.analysis import metrics
 from engine.analysis.overfitting import block_sums
+from engine.analysis.settings import RunSettings
 from engine.core.lookahead import Effort
+from engine.core.reuse import as_new
 from engine.core.settings import BrokerSettings
 from engine.errors import UserError
 from engine.kernel.state import NEVER
 from engine.market.series import BarSeries
 from engine.market.tape import Tape
-from engine.research.drawdown import max_drawdown
 from engine.research.space import Axis, Point, values_at
-from engine.research.subjects import Subject, Window, release
+from engine.research.tunables import Tunable, Window
 from engine.result import Result
 from engine.simulation import simulate
+from engine.workers.batch import Failure
+from engine.workers.sources import place_of
 
 Objective = str | Callable[[Result], float | None]
 FIGURES = ("sharpe", "total_return", "max_drawdown", "fills")  # as in a summary, without the cost of the rest
@@ -31,9 +30,10 @@ FIGURES = ("sharpe", "total_return", "max_drawdown", "fills")  # as in a summary
 _LONGEST_ERROR = 600
 
 
-class Task(NamedTuple):
+class Trial(NamedTuple):
     window: Window
     point: Point
+    start: int  # the step from which it trades and is scored, unless it is still warming up
 
 
 class Outcome(msgspec.Struct, gc=False):
@@ -45,86 +45,93 @@ class Outcome(msgspec.Struct, gc=False):
     period_sharpe: float | None = None
     block_sums: bytes = b""
     error: str | None = None
+    start: int | None = None  # the trial's, or the later step at which its warm-up ended
     model: bytes | None = None  # the store keeps it, so that memory need not
 
 
-@dataclass
-class Job:
-    """All that the trials of a sweep share. It holds no bar later than the last that a trial may see."""
+class TrialRunner:
+    """All that the trials of a sweep share. `tape` holds no bar later than the last that a trial may see."""
 
-    subject: Subject
-    axes: list[Axis]
-    columns: Mapping[str, Mapping[str, NDArray[Any]]]
-    bar_length: int
-    settings: BrokerSettings
-    objective: Objective
-    blocks: int
+    def __init__(
+        self,
+        tunable: Tunable,
+        axes: list[Axis],
+        tape: Tape,
+        broker: BrokerSettings,
+        run: RunSettings,
+        objective: Objective,
+        blocks: int,
+    ) -> None:
+        self._tunable = tunable
+        self._axes = axes
+        # Plain arrays travel without the frames and the later bars that they are views of.
+        self._market = tape.between(0, 0)
+        self._columns = {
+            series.symbol: {name: np.ascontiguousarray(values) for name, values in series.columns().items()}
+            for series in tape.series
+        }
+        self._broker = broker
+        self._run = run
+        self._objective = objective
+        self._blocks = blocks
+        self._latest: tuple[int, Tape] | None = None
 
-    def run(self, task: Task) -> Outcome:
+    def __call__(self, trial: Trial) -> Outcome | Failure:
         try:
-            params = values_at(self.axes, task.point)
-            model = self.subject.fit(params, self._tape_until(task.window.end), self.settings, task.window)
-            return self._measure(self.replay(task, model, "light"), model)
+            params = values_at(self._axes, trial.point)
+            model = self._tunable.fit(params, self._tape_until(trial.window.end), self._broker, trial.window)
+            result, start = self.backtest(trial, model, "light")  # the winner gets the full check
+            if trial.start < start < trial.window.end:  # again, just as the others will be run
+                result, _ = self.backtest(trial._replace(start=start), model, "light")
+            outcome = self.measure(result, start)
+            outcome.score, outcome.model = self._score(result, outcome), model
         except (Exception, SystemExit) as error:
-            return Outcome(error=_describe(error))
-
-    def replay(self, task: Task, model: bytes | None, check: Effort = "thorough") -> Result:
-        """Trials share their code, so each gets a light look-ahead check, and the winner the thorough one."""
-        strategy = self.subject.build(values_at(self.axes, task.point), model)
-        tape = self._tape_until(task.window.end)
-        try:
-            return simulate(
-                strategy, tape, self.settings, task.window.scored, name=self.subject.name, look_ahead_check=check
-            )
-        finally:
-            release(strategy)
-
-    def _measure(self, result: Result, model: bytes | None) -> Outcome:
-        returns, ledger = result.excess_returns, result.ledger
-        period_sharpe, per_year = metrics.sharpe(returns), result.periods_per_year
-        outcome = Outcome(
-            sharpe=period_sharpe * math.sqrt(per_year) if period_sharpe is not None and per_year else None,
-            total_return=metrics.defined(result.total_return),
-            max_drawdown=max_drawdown(metrics.with_opening(result.equity_curve, result.starting_equity)),
-            fills=len(ledger.fills),
-            period_sharpe=period_sharpe,
-            block_sums=block_sums(returns, self.blocks, ledger.last_step - ledger.first_step).astype("<f8").tobytes(),
-            model=model,
-        )
-        if callable(self.objective):
-            score = self.objective(result)
-        else:
-            score = getattr(outcome, self.objective) if self.objective in FIGURES else result.summary[self.objective]
-        # Its returns stop there, and their mean may well be positive.
-        outcome.score = None if ledger.wiped_out_step != NEVER else metrics.defined(score)
+            return Failure(_describe(error))
         return outcome
 
+    def backtest(self, trial: Trial, model: bytes | None, check: Effort) -> tuple[Result, int]:
+        """With the trial's start, or the later step at which the strategy's warm-up ended."""
+        strategy = self._tunable.build(values_at(self._axes, trial.point), model)
+        name, tape = self._tunable.name, self._tape_until(trial.window.end)
+        with as_new(strategy):
+            result = simulate(
+                strategy, tape, self._broker, trial.start, name=name, run=self._run, look_ahead_check=check
+            )
+        warming_up = strategy.warmup > max(strategy.run_info.history_bars.values())
+        return result, result.ledger.first_step if warming_up else trial.start
+
+    def measure(self, result: Result, start: int) -> Outcome:
+        returns, ledger = result.excess_returns, result.ledger
+        period_sharpe, per_year = metrics.sharpe(returns) if len(ledger.fills) else None, result.periods_per_year
+        # Every trial's blocks must hold the same bars, though one on longer bars waits for its first to close.
+        from_start = np.pad(returns, (ledger.first_step - start, 0)) if ledger.first_step > start else returns
+        return Outcome(
+            sharpe=period_sharpe * math.sqrt(per_year) if period_sharpe is not None and per_year else None,
+            total_return=metrics.defined(result.total_return),
+            max_drawdown=result.max_drawdown,
+            start=start,
+            fills=len(ledger.fills),
+            period_sharpe=period_sharpe,
+            block_sums=block_sums(from_start, self._blocks, ledger.last_step - start).astype("<f8").tobytes(),
+        )
+
+    def _score(self, result: Result, outcome: Outcome) -> float | None:
+        if callable(self._objective):
+            score = self._objective(result)
+        else:
+            score = getattr(outcome, self._objective) if self._objective in FIGURES else result.summary[self._objective]
+        # Its returns stop there, and their mean may well be positive.
+        return None if result.ledger.wiped_out_step != NEVER else metrics.defined(score)
+
     def _tape_until(self, end: int) -> Tape:
-        if end not in self._recent:
-            self._recent.clear()
-            self._recent[end] = self._tape.until(end)
-        return self._recent[end]
-
-    @cached_property
-    def _tape(self) -> Tape:
-        return Tape([BarSeries(symbol, columns) for symbol, columns in self.columns.items()], self.bar_length)
-
-    @cached_property
-    def _recent(self) -> dict[int, Tape]:
-        return {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        if not self._latest or self._latest[0] != end:
+            whole = self._market.with_series([BarSeries(*pair) for pair in self._columns.items()])
+            self._latest = end, whole.until(end)
+        return self._latest[1]
 
 
 def _describe(error: BaseException) -> str:
     """One line, the same on every machine."""
-    if isinstance(error, UserError):
-        text = str(error)
-    else:
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [frame for frame in frames if not {"engine", "site-packages"} & set(Path(frame.filename).parts)]
-        frame = (own or frames)[-1]
-        text = f"{type(error).__name__}: {error} ({Path(frame.filename).name}, line {frame.lineno})"
+    text = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error} ({place_of(error)})"
     text = " ".join("; ".join([text, *getattr(error, "__notes__", ())]).split())
     return text[:_LONGEST_ERROR].encode(errors="backslashreplace").decode()

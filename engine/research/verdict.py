@@ -14,15 +14,16 @@ from engine.analysis.overfitting import (
     overfitting_probability,
 )
 from engine.analysis.verdict import IN_SAMPLE
-from engine.research.settings import SweepSettings
+from engine.research.study import Study
 from engine.research.trial import Outcome
 from engine.result import Result
+from engine.terminal import counted
 
 FEWEST_RETURNS = 30  # for the normal approximation to mean anything
 
 
 @dataclass(frozen=True)
-class Verdict:
+class SweepVerdict:
     trials: int  # all in the store, failed ones too
     level: float
     deflated_sharpe: float | None
@@ -31,6 +32,7 @@ class Verdict:
     p_sharpe: float
     p_alpha: float
     fitted_before: bool = False  # a model was trained on the bars that scored it, which no count of trials allows for
+    caveats: tuple[str, ...] = ()  # what the look-ahead check could not see
 
     @property
     def p_value(self) -> float:
@@ -43,7 +45,7 @@ class Verdict:
     def __str__(self) -> str:
         if self.fitted_before:
             return "No verdict: the winner's model learnt from the bars that scored it. Go by the test bars alone."
-        tried = f"{self.trials:,} trial{'s' * (self.trials != 1)}"
+        tried = counted(self.trials, "trial")
         level = f"at the {self.level * 100:g}% level"
         if self.p_sharpe > self.level:
             text = f"Not significant {level}: with {tried}, luck alone could do this well ({_p(self.p_sharpe)})."
@@ -63,16 +65,17 @@ class Verdict:
                 if self.significant
                 else " The deflated Sharpe ratio is kinder, since it asks less of similar trials and counts drift."
             )
-        return text
+        return " ".join([text, *self.caveats])
 
 
-def judge(winner: Result, outcomes: Collection[Outcome], settings: SweepSettings) -> Verdict:
-    count, per_year = len(outcomes), winner.periods_per_year
+def judge(winner: Result, study: Study) -> SweepVerdict:
+    count, settings, per_year = study.tried, study.plan.settings, winner.periods_per_year
+    outcomes = [outcome for outcome in study.stored.values() if outcome.start == study.start]
     sharpes = np.sort([one.period_sharpe for one in outcomes if one.period_sharpe is not None])
     variance = float(sharpes.var(ddof=1)) if len(sharpes) > 1 else 0.0
     own = moments(winner.excess_returns)
     enough = len(winner.excess_returns) >= FEWEST_RETURNS
-    return Verdict(
+    return SweepVerdict(
         trials=count,
         level=settings.level,
         deflated_sharpe=deflated_sharpe(own, count, variance) if own else None,
@@ -81,6 +84,7 @@ def judge(winner: Result, outcomes: Collection[Outcome], settings: SweepSettings
         p_sharpe=chance_of_luck(own, count) if enough else 1.0,
         p_alpha=chance_of_luck(moments(_beyond_market(winner)), count) if enough else 1.0,
         fitted_before=any(note.startswith(IN_SAMPLE) for note in winner.notes),
+        caveats=tuple(winner.finish_check()),
     )
 
 
@@ -93,13 +97,8 @@ def _pbo(outcomes: Collection[Outcome], blocks: int) -> float | None:
 
 
 def _beyond_market(result: Result) -> metrics.Curve:
-    """Its returns, less the part that a constant share of holding would have made."""
-    own, market = (
-        metrics.simple_returns(np.concatenate([[one.starting_equity], one.equity_curve]))
-        for one in (result, result.holding)
-    )
-    shared = min(len(own), len(market))
-    own, market = own[:shared], market[:shared]
+    """Its returns, less the part that a constant share of the benchmark would have made."""
+    own, market = result.paired_returns
     return own - (metrics.alpha_and_beta(own, market, None)[1] or 0.0) * market
 
 

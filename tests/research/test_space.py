@@ -35,7 +35,8 @@ def test_constraints(text, expected):
         ("print('ran') == None", "not allowed"),
         ("fast.__class__ == 1", "not allowed"),
         ("[x for x in (1,)] == 1", "not allowed"),
-        ("kind * 99999999999 == kind", "not a number"),
+        ("kind * 99999999999 == kind", "cannot be worked out"),
+        ("'%999999999999d' % 1 == kind", "cannot be worked out"),
         ("fsat < slow", "did you mean 'fast'"),
         ("fast = 5", "not a condition"),
         ("fast + 1", "must compare"),
@@ -131,14 +132,14 @@ def test_optuna_ends_with_a_small_space(bars):
 
 
 @pytest.mark.parametrize(
-    ("library", "module", "options", "extra"),
+    ("library", "options", "extra"),
     [
-        ("optuna", "adaptive", {"method": "optuna"}, "optuna"),
-        ("distributed", "cluster", {"scheduler": "tcp://127.0.0.1:1"}, "dask"),
+        ("optuna", {"method": "optuna"}, "optuna"),
+        ("distributed", {"scheduler": "tcp://127.0.0.1:1"}, "dask"),
     ],
 )
-def test_a_missing_extra_is_named(bars, monkeypatch, library, module, options, extra):
+def test_a_missing_extra_is_named(bars, monkeypatch, library, options, extra):
     monkeypatch.setitem(sys.modules, library, None)
-    monkeypatch.delitem(sys.modules, f"engine.research.{module}", raising=False)
+    monkeypatch.delitem(sys.modules, "engine.workers.cluster", raising=False)
     with pytest.raises(UserError, match=rf'pip install "candlebus\[{extra}\]"'):
         run_sweep(bars, Cross, GRID, **options)

@@ -5,7 +5,6 @@ import pytest
 
 from benchmarks.sweep_calibration import Swing
 from engine import run_sweep
-from engine.analysis.metrics import drawdowns
 from engine.analysis.overfitting import (
     Moments,
     block_sums,
@@ -15,7 +14,6 @@ from engine.analysis.overfitting import (
     moments,
     overfitting_probability,
 )
-from engine.research.drawdown import max_drawdown
 from engine.rl.markets import fair, revert
 from tests.research.helpers import Cross
 
@@ -28,15 +26,6 @@ def test_the_published_deflated_sharpe_ratio():
 def test_moments_use_raw_kurtosis():
     found = moments(np.array([0.0, 0.0, 0.0, 4.0]))
     assert (found.sharpe, found.skew, found.kurtosis) == pytest.approx((0.5, 2 / 3**0.5, 7 / 3))
-
-
-@pytest.mark.parametrize("drift", [-1e-3, 0, 1e-3])
-@pytest.mark.parametrize("volatility", [0, 1e-3, 0.02])
-def test_the_quick_drawdown_is_the_summarys(drift, volatility):
-    for seed in range(20):
-        steps = np.random.default_rng(seed).normal(drift, volatility, 9000 + 97 * seed)
-        for equity in (np.exp(steps.cumsum()), 1 + steps.cumsum()):  # the second can fall below zero
-            assert max_drawdown(equity) == drawdowns(equity).min()
 
 
 def test_a_few_lucky_bars_are_not_certainty():

@@ -1,16 +1,22 @@
+import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from benchmarks.sweep_calibration import Swing
-from engine import UserError, run_sweep
+from engine import UserError, load_bars, read_trials, run_sweep
 from engine.analysis.overfitting import deflated_sharpe, moments
-from engine.research.fingerprint import digest
+from engine.plugins import SHIPPED
 from engine.research.store import STORE_FILE, open_store
 from engine.sweep import main
+from engine.workers.fingerprint import digest
 from tests.research.helpers import GRID, HANGS, HELPER, Cross, wait_until
+
+RELEASED = Path(__file__).parent / "released"  # a sweep of sma_cross on the sample bars
 
 
 def test_a_killed_sweep_resumes_and_leaves_no_worker_behind(project):
@@ -108,3 +114,34 @@ def test_a_newer_a_foreign_and_a_busy_store_are_refused(bars, tmp_path):
     (tmp_path / STORE_FILE).write_text("notes of mine, " * 20)
     refused("cannot use it as a sweep's store")
     assert (tmp_path / STORE_FILE).read_text() == "notes of mine, " * 20
+
+
+def test_a_store_from_version_0_1_opens_whole_and_its_scores_are_never_reused(tmp_path):
+    shutil.copy(RELEASED / STORE_FILE, tmp_path)
+    expected = pd.read_csv(RELEASED / "trials.csv").drop(columns=["trial", "error"])
+
+    def released_trials():
+        trials = read_trials(tmp_path).head(6).sort_values(["fast", "slow"], ignore_index=True)
+        assert set(trials["version"]) == {"0.1.0"}
+        return trials[expected.columns]
+
+    pd.testing.assert_frame_equal(released_trials(), expected)
+    assert (tmp_path / STORE_FILE).read_bytes() == (RELEASED / STORE_FILE).read_bytes()
+
+    bars, grid = load_bars(SHIPPED / "configs/data/sp500.csv"), {"fast": [5, 7], "slow": [20]}
+    options = {"blocks": 4, "taker_fee": 0.002, "workers": 1}
+    result = run_sweep(bars, "sma_cross", grid, store=tmp_path, **options)
+    fresh = run_sweep(bars, "sma_cross", grid, **options)
+    assert result.trials.equals(fresh.trials)
+    assert (result.study.reused, result.verdict.trials, result.verdict.pbo) == (0, 7, fresh.verdict.pbo)
+    assert "6 trials that another version of Candlebus scored" in result.notes[0]
+    assert run_sweep(bars, "sma_cross", grid, store=tmp_path, **options).study.reused == 2
+    pd.testing.assert_frame_equal(released_trials(), expected)
+    assert len(read_trials(tmp_path)) == 8
+
+
+def test_each_later_version_sets_the_last_ones_trials_aside(bars, tmp_path, monkeypatch):
+    for version in ("7", "8", "9"):
+        monkeypatch.setattr("engine.__version__", version)
+        assert run_sweep(bars, Cross, {"fast": [2]}, store=tmp_path, workers=1).study.reused == 0
+    assert list(read_trials(tmp_path)["version"]) == ["7", "8", "9"]

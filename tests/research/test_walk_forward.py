@@ -5,8 +5,8 @@ import pytest
 from engine import Strategy, Trainer, UserError, load_strategy, run, run_sweep, walk_forward
 from engine.core.settings import BrokerSettings
 from engine.market.tape import Tape
-from engine.research.forward import fold_windows
 from engine.research.joining import Shift, trade_in_shifts
+from engine.research.plan import fold_windows
 from engine.research.settings import WalkForwardSettings
 from engine.rl.markets import fair, revert
 from engine.rl.model_file import load_model

@@ -7,14 +7,16 @@ import subprocess
 import sys
 import textwrap
 import threading
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from engine import UserError, run_sweep, train
-from engine.research import dispatch
+from engine import Strategy, UserError, run_sweep, train
 from engine.sweep import main
+from engine.workers import executor
 from tests.research.helpers import GRID, HANGS, Cross, in_another_process, wait_until
 
 RANDOM = ("--set", "sweep.method=random", "--set", "sweep.params.slow={low=3,high=60}", "--set", "sweep.trials=12")
@@ -74,6 +76,8 @@ def test_a_cluster_takes_up_an_edited_helper(project, cluster):
     main(project.arguments("before", "--scheduler", cluster.fill(2)))
     helper = project.folder / "strategies/averages.py"
     helper.write_text(helper.read_text().replace("mean", "median"))
+    for name in [name for name in sys.modules if name.endswith(".averages")]:
+        del sys.modules[name]  # as in a new command
     main(project.arguments("after", "--scheduler", cluster.fill(2)))
     assert project.results("before")[0] != project.results("after")[0]
     assert cluster.client.run_on_scheduler(lambda dask_scheduler: [*dask_scheduler.worker_plugins]) in ([], ["shuffle"])
@@ -98,7 +102,7 @@ def test_a_worker_killed_midway_loses_no_trial(project, cluster, on_dask):
 def test_a_trial_that_kills_its_worker_is_recorded_and_the_rest_go_on(project, cluster, on_dask):
     main(project.arguments("out", *FATAL, *(("--scheduler", cluster.fill(3)) if on_dask else ())))
     trials = pd.read_csv(project.folder / "out/trials.csv").set_index(["fast", "slow"])
-    assert trials["error"].dropna().to_dict() == {(5, 20): dispatch.DIED}
+    assert trials["error"].dropna().to_dict() == {(5, 20): executor.DIED}
     assert trials["sharpe"].count() == 7
 
 
@@ -152,7 +156,6 @@ def test_workers_refuse_a_module_that_changed_after_its_import(bars, tmp_path, m
     (tmp_path / "edited_later.py").write_text(source.replace("(1)", "(22)"))
     with pytest.raises(UserError, match="has changed since it was imported"):
         run_sweep(bars, strategy, {"n": [1, 2]}, workers=2)
-    monkeypatch.setattr(dispatch, "_WORTH_A_PROCESS", 0)
     assert run_sweep(bars, strategy, {"n": [1, 2]}).trials.equals(expected)
 
 
@@ -163,18 +166,19 @@ def test_python_starts_workers_only_when_they_are_worth_it(bars, monkeypatch):
     class Unsendable(Cross):
         lock = threading.Lock()
 
-    monkeypatch.setattr(dispatch, "core_count", lambda: 2)
-    monkeypatch.setattr(dispatch, "_WORTH_A_PROCESS", 1e9)
-    assert processes(Cross) == {os.getpid()}
-    monkeypatch.setattr(dispatch, "_WORTH_A_PROCESS", 0)
-    assert len(processes(Cross)) == 3
+    monkeypatch.setattr(executor, "core_count", lambda: 2)
+    monkeypatch.setattr(executor, "_WORTH_A_PROCESS", 1e9)
+    assert processes(Cross) - {os.getpid()} == processes(Cross)  # one worker, which is kept for the next sweep
+    assert len(processes(Cross)) == 1
+    monkeypatch.setattr(executor, "_WORTH_A_PROCESS", 0)
+    assert len(processes(Cross)) == 2
     assert processes(Unsendable) == {os.getpid()}
     with pytest.raises(UserError, match="cannot be sent to another process"):
         run_sweep(bars, Unsendable, GRID, workers=2)
 
 
 def test_a_scheduler_that_does_not_answer(bars, monkeypatch):
-    monkeypatch.setattr("engine.research.cluster.CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("engine.workers.cluster.CONNECT_SECONDS", 0.2)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(UserError, match="no Dask scheduler answers at"):
@@ -205,3 +209,74 @@ def test_a_trained_policy_brings_its_own_features(project, cluster):
     inputs.write_text(inputs.read_text().replace("pct_change()", "pct_change(2)"))
     with pytest.raises(UserError, match="other strategy source"):
         main(project.arguments("dask", "--workers", "1"))
+
+
+def test_state_that_was_set_after_the_import_keeps_a_sweep_in_this_process(bars, tmp_path, monkeypatch):
+    (tmp_path / "filled_later.py").write_text(
+        "from engine import Strategy\nSIZES = {}\nclass Mine(Strategy):\n  n: int = 1\n"
+        "  def on_bar(self, bar): self.target(SIZES[self.n])\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("filled_later")
+    module.SIZES |= {1: 5, 2: 7}
+    result = run_sweep(bars, module.Mine, {"n": [1, 2]})
+    assert list(result.trials["fills"]) == [1, 1]
+    assert "ran in this process" in result.notes[0]
+
+
+def stuck_strategy():
+    class Stuck(Strategy):
+        how: str = ""
+
+        def on_bar(self, bar):
+            self.target(1)
+            if self.how == "slow" and len(self.history) < 8:
+                time.sleep(0.1)
+            while self.how == "loop":
+                with suppress(Exception):
+                    time.sleep(600)
+            if self.how == "compiled":  # like compiled code, it holds the interpreter and heeds no signal
+                sum(range(10**13))
+
+    return Stuck
+
+
+@pytest.mark.parametrize("where", ["default", "this process", "dask"])
+def test_a_trial_that_hangs_is_stopped_and_named_but_a_slow_one_is_not(bars, cluster, monkeypatch, capfd, where):
+    monkeypatch.setattr(executor, "HANG_SECONDS", 0.3)
+    monkeypatch.setattr(executor, "_HANG_FACTOR", 0)
+    options = {"scheduler": cluster.fill(3)} if where == "dask" else {"workers": 1} if where != "default" else {}
+    kinds = ["slow", "", "loop", "compiled"][: 4 if where == "default" else 3]
+    result = run_sweep(bars, stuck_strategy(), {"how": kinds}, **options)
+    errors = result.trials.set_index("how")["error"]
+    assert list(errors[:2]) == ["", ""]
+    assert all(error.startswith("stopped: it hung") for error in errors[2:])
+    assert "(test_workers.py, line" in errors["loop"]
+    assert "the trial with how = loop: stopped" in capfd.readouterr().err
+    assert "* how = loop: stopped" in repr(result)
+
+
+def test_a_timeout_bounds_a_whole_trial(bars):
+    errors = run_sweep(bars, stuck_strategy(), {"how": ["slow", ""]}, timeout=0.4, workers=1).trials["error"]
+    assert [error[:35] for error in errors] == ["stopped: it ran for more than 0.4 s", ""]
+
+
+def test_trials_that_are_all_slow_to_start_are_given_longer(bars, monkeypatch):
+    class Heavy(Cross):
+        def on_start(self):
+            time.sleep(0.25)
+
+    monkeypatch.setattr(executor, "HANG_SECONDS", 0.1)
+    assert run_sweep(bars, Heavy, {"fast": [2, 3]}, workers=1).trials["sharpe"].count() == 2
+
+
+def test_run_all_keeps_the_order_raises_a_tasks_error_and_names_a_crash(monkeypatch):
+    def work(number):
+        return os._exit(1) if number == 9 else 1 / number
+
+    monkeypatch.setattr(executor, "core_count", lambda: 2)
+    assert executor.run_all(work, [4, 1, 2], "seed") == [0.25, 1, 0.5]
+    with pytest.raises(ZeroDivisionError):
+        executor.run_all(work, [1, 0], "seed")
+    with pytest.raises(UserError, match="seed 9 failed: it killed its worker"):
+        executor.run_all(work, [1, 9], "seed")

@@ -1,72 +1,75 @@
-"""A job packed for another process, with the user's modules that it needs. Parcels are sent, never stored."""
+"""Work packed for another process, with the user's modules that it needs. Shipments are sent, never stored."""
 
 import io
+import marshal
 import os
 import pickle
 import sys
 import tempfile
 import uuid
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_file_location
 from pathlib import Path
+from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
 
 import engine
 from engine.errors import UserError
-from engine.research.fingerprint import code_digest, sources_of
-from engine.research.sources import Source
-from engine.research.trial import Job
-from engine.research.workers import UnsendableError
+from engine.workers.batch import UnsendableError
+from engine.workers.fingerprint import code_digest, sources_of
+from engine.workers.sources import Source, is_installed
 
 _IMPORTED_AS = uuid.uuid4().hex
 
 
 @dataclass
-class Parcel:
-    job: bytes
+class Shipment:
+    pickled: bytes  # the work, and then the classes and functions in it that the receiver imports
     sources: dict[str, Source]
     files: dict[Path, bytes | None]  # for a process that may not share our disk; None for a folder
     version: str
     sender: str
-    code: str | None  # a digest, if the strategy is imported there rather than copied from our memory
+    digest: str  # of what the receiver imports, as the sender's memory has it
+    exact: bool
 
-    def open(self) -> Job:
+    @property
+    def is_home(self) -> bool:
+        """A cluster's workers may be threads of the sender."""
+        return self.sender == _this_process()
+
+    def open(self) -> Callable[[Any], Any]:
         if self.version != engine.__version__:
-            raise UserError(f"it has Candlebus {engine.__version__}, and the sweep needs {self.version}")
+            raise UserError(f"it has Candlebus {engine.__version__}, and needs {self.version}")
         copies = _write_copies(self.files)
-        if self.sender != _this_process():  # a cluster's workers may be threads of the sender
+        if not self.is_home:
             _Finder(self.sources, copies).install()
-        job: Job = _Unpickler(self.job, copies).load()
-        if self.code not in (None, code_digest(job.subject.code)):
-            raise UserError(
-                "the strategy has changed since it was imported, or Python's version differs; restart Python"
-            )
-        return job
+        unpickler = _Unpickler(self.pickled, copies)
+        work: Callable[[Any], Any] = unpickler.load()
+        if code_digest(unpickler.load(), self.exact) != self.digest:
+            raise UserError("your module has changed since it was imported, or Python's version differs")
+        return work
 
 
-def pack(job: Job, with_files: bool) -> Parcel:
-    subject = job.subject
-    inputs = [*subject.fixed.values(), *(value for axis in job.axes for value in axis.examples)]
-    sources = sources_of((subject.code, [one for one in inputs if not isinstance(one, Path)], job.objective))
+def pack(work: Callable[[Any], Any], files: Sequence[Path] | None = None, exact: bool = False) -> Shipment:
+    """With `files`, these and the user's modules go along. With `exact`, even the modules' data must be the same."""
     pickler = _Pickler()
     try:
-        pickler.dump(job)
+        pickler.dump(work)
     except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
-        raise UnsendableError(f"{subject.name} cannot be sent to another process ({error}); use one worker") from None
-    files: dict[Path, bytes | None] = {}
-    if with_files:
-        paths = [one for one in [*inputs, *(source.file for source in sources.values())] if isinstance(one, Path)]
-        files = {path.absolute(): path.read_bytes() for path in paths if path.is_file()}
-        files |= {folder.absolute(): None for folder in subject.code_folders}
-    imported = any(
-        one.__module__ in sources and "<locals>" not in getattr(one, "__qualname__", "") for one in subject.code
-    )
-    code = code_digest(subject.code) if imported else None
-    return Parcel(pickler.output.getvalue(), sources, files, engine.__version__, _this_process(), code)
+        raise UnsendableError(f"the work cannot be sent to another process ({error})") from None
+    found = list(pickler.definitions)
+    sources = sources_of(found)
+    imported = [one for one in found if one.__module__ in sources and "<locals>" not in one.__qualname__]
+    pickler.dump(imported)
+    paths = [] if files is None else [*files, *(source.file for source in sources.values() if source.file)]
+    contents = {path.absolute(): path.read_bytes() if path.is_file() else None for path in paths if path.exists()}
+    digest = code_digest(imported, exact)
+    return Shipment(pickler.output.getvalue(), sources, contents, engine.__version__, _this_process(), digest, exact)
 
 
 def _write_copies(files: dict[Path, bytes | None]) -> dict[Path, Path]:
@@ -87,9 +90,14 @@ def _this_process() -> str:
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self) -> None:
         self.output = io.BytesIO()
+        self.definitions: dict[type | FunctionType, None] = {}  # the user's, in the order met
         super().__init__(self.output)
 
-    def persistent_id(self, value: object) -> str | None:
+    def persistent_id(self, value: object) -> str | bytes | None:
+        if isinstance(value, CodeType):  # cloudpickle would drop its file's name, which errors show
+            return marshal.dumps(value)
+        if isinstance(value, type | FunctionType) and not is_installed(value.__module__):
+            self.definitions[value] = None
         return str(value.absolute()) if isinstance(value, Path) else None
 
 
@@ -98,8 +106,8 @@ class _Unpickler(pickle.Unpickler):
         super().__init__(io.BytesIO(data))
         self._copies = copies
 
-    def persistent_load(self, path: Any) -> Path:
-        return self._copies.get(Path(path), Path(path))
+    def persistent_load(self, saved: Any) -> Any:
+        return marshal.loads(saved) if isinstance(saved, bytes) else self._copies.get(Path(saved), Path(saved))
 
 
 class _Finder:
@@ -110,7 +118,7 @@ class _Finder:
         self._copies = copies
 
     def install(self) -> None:
-        # A cluster's worker outlives a sweep, and may hold an older version of these modules.
+        # A worker outlives a sweep, and may hold an older version of these modules.
         for name in self._sources:
             sys.modules.pop(name, None)
         sys.meta_path[:] = [self, *(finder for finder in sys.meta_path if not isinstance(finder, _Finder))]

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from engine.outputs import file_digest
 from engine.plugins import PRIVATE_PREFIX
-from engine.research.sources import Source, is_installed, user_sources
+from engine.workers.sources import Source, is_installed, user_sources
 
 # Text is left out, since it often holds a path, which differs from machine to machine.
 _PLAIN = (int, float, type, FunctionType)
@@ -24,14 +25,14 @@ def digest(value: object) -> str:
     """Of `value`, the user's code that it reaches, and the files that hold that code."""
     reader = _Reader()
     reader.read(value)
-    files = [source.file for source in user_sources(reader.modules).values() if source.file]
-    reader.read(sorted(map(_file_digest, files)))
+    files = [source.file for source in user_sources(reader.modules).values() if source.file and source.file.is_file()]
+    reader.read(sorted(map(file_digest, files)))
     return reader.hash.hexdigest()
 
 
-def code_digest(value: object) -> str:
-    """Of the code and its plain constants alone, which two processes must agree on. Caches may differ."""
-    reader = _Reader(plain_only=True)
+def code_digest(value: object, exact: bool) -> str:
+    """Of what is in memory. Unless `exact`, of the code and its plain constants alone, since caches may differ."""
+    reader = _Reader(plain_only=not exact)
     reader.read(value)
     return reader.hash.hexdigest()
 
@@ -43,7 +44,10 @@ def sources_of(value: object) -> dict[str, Source]:
 
 
 class _Reader:
-    """Code is read from memory, since a class in a notebook has no file, and a script's file also holds the grid."""
+    """Reads code from memory, where a file's hash would not do.
+
+    A class in a notebook has no file, a script's file also holds the grid, and a module may be edited after its import.
+    """
 
     def __init__(self, plain_only: bool = False) -> None:
         self._plain_only = plain_only
@@ -57,7 +61,7 @@ class _Reader:
             self._text(repr(value))
         elif isinstance(value, Path):
             # A parameter names an input. A path in the code may as well be a log.
-            self._text(_file_digest(value) if not self._in_code and value.is_file() else str(value))
+            self._text(file_digest(value) if not self._in_code and value.is_file() else str(value))
         elif isinstance(value, tuple):
             self._text(f"tuple {len(value)}")
             for item in value:
@@ -79,6 +83,8 @@ class _Reader:
                 flat = np.ascontiguousarray(value).reshape(-1)
                 self.hash.update((np.packbits(flat) if flat.dtype == bool else flat.view(np.uint8)).data)
                 return str(value.dtype), value.shape
+            case np.ndarray():
+                return value.shape, value.ravel().tolist()
             case pd.Series() | pd.DataFrame():
                 return tuple(getattr(value, "columns", ())), pd.util.hash_pandas_object(value).to_numpy()
             case Mapping():
@@ -142,7 +148,3 @@ class _Reader:
         self.modules.update(step.argval for step in steps if step.opname == "IMPORT_NAME")
         inner = (self._names(one) for one in code.co_consts if isinstance(one, CodeType))
         return {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}.union(*inner)
-
-
-def _file_digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else ""

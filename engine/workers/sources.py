@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
+from traceback import walk_tb
+from types import FrameType
 
 from engine.plugins import PRIVATE_PREFIX
 
@@ -28,6 +30,17 @@ def is_installed(name: str | None) -> bool:
         return top in sys.modules
     places = [source.file] if source.file else [Path(folder) for folder in source.folders or ()]
     return all(any(map(place.is_relative_to, _library_folders())) for place in places)
+
+
+def is_users(frame: FrameType) -> bool:
+    return not is_installed(frame.f_globals.get("__name__", "engine"))
+
+
+def place_of(error: BaseException) -> str:
+    """The last line of the user's that an error passed through, or else the line that raised it."""
+    frames = list(walk_tb(error.__traceback__))
+    frame, line = ([place for place in frames if is_users(place[0])] or frames)[-1]
+    return f"{Path(frame.f_code.co_filename).name}, line {line}"
 
 
 def user_sources(names: Iterable[str]) -> dict[str, Source]:

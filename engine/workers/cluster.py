@@ -12,9 +12,8 @@ from typing import Any
 from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 
 from engine.errors import UserError
-from engine.research.parcel import Parcel, pack
-from engine.research.trial import Job, Outcome, Task
-from engine.research.workers import Worker, WorkerDiedError, WorkerMissingError, run_timed
+from engine.workers.batch import Answers, TimeLimit, Worker, WorkerDiedError, WorkerMissingError, run_batch
+from engine.workers.shipment import Shipment
 
 CONNECT_SECONDS = 10
 WAIT_SECONDS = 60  # for a cluster with no workers to gain one
@@ -24,26 +23,25 @@ _POLL_SECONDS = 0.5
 class Delivery(WorkerPlugin):
     """The scheduler keeps it, and hands it once to each worker, including those that join later."""
 
-    def __init__(self, parcel: Parcel) -> None:
-        self.parcel = parcel
-        self.job: Job | None = None
+    def __init__(self, shipment: Shipment) -> None:
+        self.shipment = shipment
+        self.work: Any = None
 
 
-class ClusterPool:
-    def __init__(self, job: Job, scheduler: Any) -> None:
+class Cluster:
+    def __init__(self, scheduler: Any, shipment: Shipment) -> None:
         """`scheduler` is an address, or a Client that stays the caller's."""
         self._name = f"candlebus-{uuid.uuid4().hex}"
         self._own_client = not isinstance(scheduler, Client)
-        parcel = pack(job, with_files=True)
         self._client: Any = _connect(scheduler) if self._own_client else scheduler
         self._addresses: list[str] = []
         self._asked = -_POLL_SECONDS
         try:
-            self._client.register_plugin(Delivery(parcel), name=self._name)
+            self._client.register_plugin(Delivery(shipment), name=self._name)
         except Exception as error:
             self.close()
             raise UserError(
-                f"the cluster cannot take the sweep ({error}); install the same Candlebus on its scheduler and workers"
+                f"the cluster cannot take the work ({error}); install the same Candlebus on its scheduler and workers"
             ) from None
 
     def recruit(self, busy: Sequence[Worker]) -> Worker | None:
@@ -65,18 +63,18 @@ class ClusterPool:
                 raise UserError("lost the Dask scheduler; start it and run this again") from None
         return self._addresses
 
-    def run_on(self, address: str, tasks: list[Task]) -> tuple[list[Outcome], float]:
+    def run_on(self, address: str, tasks: list[Any], limit: TimeLimit) -> Answers:
         if address not in self.addresses():
             raise WorkerMissingError
-        future = self._client.submit(_run, self._name, _Batch(tasks), workers=[address], pure=False)
+        future = self._client.submit(_run, self._name, _Batch(tasks, limit), workers=[address], pure=False)
         while address in self.addresses():
             try:
-                answer: tuple[list[Outcome], float] = future.result(timeout=_POLL_SECONDS)
+                answers: Answers = future.result(timeout=_POLL_SECONDS)
             except TimeoutError:
                 continue
             except (KilledWorker, CancelledError):
                 break
-            return answer
+            return answers
         future.cancel()
         raise WorkerDiedError
 
@@ -95,31 +93,32 @@ class ClusterPool:
 
 @dataclass
 class ClusterWorker:
-    pool: ClusterPool
+    cluster: Cluster
     address: str
 
-    def run(self, tasks: list[Task]) -> tuple[list[Outcome], float]:
-        return self.pool.run_on(self.address, tasks)
+    def run(self, tasks: list[Any], limit: TimeLimit) -> Answers:
+        return self.cluster.run_on(self.address, tasks, limit)
 
-    def close(self) -> None:
+    def close(self, idle: bool) -> None:
         pass
 
 
 class _Batch:
     """Hides the tasks from Dask, which would search them for graph keys."""
 
-    def __init__(self, tasks: list[Task]) -> None:
+    def __init__(self, tasks: list[Any], limit: TimeLimit) -> None:
         self.tasks = tasks
+        self.limit = limit
 
 
-def _run(name: str, batch: _Batch) -> tuple[list[Outcome], float]:
+def _run(name: str, batch: _Batch) -> Answers:
     worker = get_worker()
     try:
         delivery: Any = worker.plugins[name]
-        delivery.job = delivery.job or delivery.parcel.open()
+        delivery.work = delivery.work or delivery.shipment.open()
     except Exception as error:
-        raise UserError(f"the worker {worker.address} cannot load the sweep: {type(error).__name__}: {error}") from None
-    return run_timed(delivery.job, batch.tasks)
+        raise UserError(f"the worker {worker.address} cannot load the work: {type(error).__name__}: {error}") from None
+    return run_batch(delivery.work, batch.tasks, batch.limit, may_exit=not delivery.shipment.is_home)
 
 
 def _connect(address: str) -> Client:

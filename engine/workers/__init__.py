@@ -1,0 +1,1 @@
+"""Runs tasks in worker processes or on a Dask cluster. `executor.py` is the way in."""
