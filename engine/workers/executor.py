@@ -239,7 +239,7 @@ class Executor(Generic[Task, Answer]):
             self._on_setback(task, DIED)
             return [(task, Failure(DIED))]
         else:
-            reason = f"stopped: it hung in compiled code for {limit.seconds:.4g} s, or crashed after that long"
+            reason = f"stopped: it hung for {limit.seconds:.4g} s in compiled code or a system call, or then crashed"
             return [] if self._deserves_longer(task, limit, reason) else [(task, Failure(reason, hung=True))]
         self._suspects += attempt.tasks
         return []

@@ -224,7 +224,7 @@ def test_state_that_was_set_after_the_import_keeps_a_sweep_in_this_process(bars,
     assert "ran in this process" in result.notes[0]
 
 
-def stuck_strategy():
+def stuck_strategy(nap=600):
     class Stuck(Strategy):
         how: str = ""
 
@@ -234,7 +234,7 @@ def stuck_strategy():
                 time.sleep(0.1)
             while self.how == "loop":
                 with suppress(Exception):
-                    time.sleep(600)
+                    time.sleep(nap)
             if self.how == "compiled":  # like compiled code, it holds the interpreter and heeds no signal
                 sum(range(10**13))
 
@@ -245,9 +245,9 @@ def stuck_strategy():
 def test_a_trial_that_hangs_is_stopped_and_named_but_a_slow_one_is_not(bars, cluster, monkeypatch, capfd, where):
     monkeypatch.setattr(executor, "HANG_SECONDS", 0.3)
     monkeypatch.setattr(executor, "_HANG_FACTOR", 0)
-    options = {"scheduler": cluster.fill(3)} if where == "dask" else {"workers": 1} if where != "default" else {}
+    options = {"scheduler": cluster.fill(1)} if where == "dask" else {"workers": 1} if where != "default" else {}
     kinds = ["slow", "", "loop", "compiled"][: 4 if where == "default" else 3]
-    result = run_sweep(bars, stuck_strategy(), {"how": kinds}, **options)
+    result = run_sweep(bars, stuck_strategy(0.01 if where == "dask" else 600), {"how": kinds}, **options)
     errors = result.trials.set_index("how")["error"]
     assert list(errors[:2]) == ["", ""]
     assert all(error.startswith("stopped: it hung") for error in errors[2:])
