@@ -26,20 +26,29 @@ PROGRAMS = {"chromium": ("chromium", "chromium-browser", "google-chrome"), "fire
 @pytest.fixture(scope="package")
 def browsers():
     """Starts each browser when a test first asks for it."""
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import Error, sync_playwright
 
-    started = {}
+    started, too_old = {}, set()
 
     def browser(name):
         found = next(filter(None, map(shutil.which, PROGRAMS[name])), None)
         if not found:
             is_needed = name == "chromium" and os.environ.get("CI") == "true"
             (pytest.fail if is_needed else pytest.skip)(f"needs {name} on the PATH")
-        if name not in started:
+        if name not in started and name not in too_old:
             options = {"args": QUIET_CHROMIUM}
             if name == "firefox":  # this channel drives a stock Firefox, through WebDriver BiDi
                 options = {"channel": "moz-firefox", "firefox_user_prefs": QUIET_FIREFOX}
             started[name] = getattr(playwright, name).launch(executable_path=found, **options)
+            try:
+                started[name].new_context().close()
+            except Error as error:
+                if "unknown command" not in error.message:
+                    raise
+                started.pop(name).close()
+                too_old.add(name)
+        if name in too_old:
+            pytest.skip(f"this {name} is too old for this Playwright")
         return started[name]
 
     with sync_playwright() as playwright:
