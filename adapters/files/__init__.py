@@ -13,9 +13,9 @@ from .columnar import read_columnar
 from .delimited import read_delimited
 from .json_text import read_json
 from .paths import find_files
+from .workbook import read_workbook
 
 _UNSUPPORTED = {
-    b"\xd0\xcf\x11\xe0": "a spreadsheet",
     b"\x89HDF": "an HDF5 file",
     b"SQLite format": "a database",
     b"\x80\x04\x95": "a pickle",
@@ -24,25 +24,31 @@ _UNSUPPORTED = {
 }
 
 
-def read_files(path: Path) -> Iterator[dict[str, Table]]:
+def read_files(path: Path, encoding: str | None) -> Iterator[dict[str, Table]]:
     """The tables in each file of a path, a glob or an archive, by the key that each has there, if any."""
     for file in find_files(path):
         for name, data, packing in unpack(file):
-            tables = _decode(name, data)
+            tables = _decode(name, data, encoding)
             for table in tables.values():
                 table.format += packing
             yield tables
 
 
-def _decode(name: str, data: bytes) -> dict[str, Table]:
+def _decode(name: str, data: bytes, encoding: str | None) -> dict[str, Table]:
     """The contents tell the format, not the name."""
     if data.startswith((b"PAR1", b"ARROW1", b"FEA1")):
         return {"": read_columnar(name, data)}
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return read_workbook(name, data)
     for magic, kind in _UNSUPPORTED.items():
         if data.startswith(magic):
             raise UserError(f"{name} is {kind}; save the bars as CSV or Parquet")
-    if not data.isascii() or b"\0" in data[:4]:  # the parsers take UTF-8, which ASCII already is
-        data = data.decode(detect_encoding(data), errors="replace").encode()
+    if encoding or not data.isascii() or b"\0" in data[:4]:  # the parsers take UTF-8, which ASCII already is
+        try:
+            text = data.decode(encoding or detect_encoding(data), "strict" if encoding else "replace")
+        except (LookupError, ValueError) as error:
+            raise UserError(f"{name}: it cannot be read with encoding = {encoding!r} ({error})") from None
+        data = text.removeprefix("\ufeff").encode(errors="replace")
     start = data[:200].lstrip()
     if not start and not data.strip():
         raise UserError(f"{name} is empty")

@@ -49,19 +49,18 @@ def unpack(path: Path) -> Iterator[tuple[str, bytes, str]]:
 
 def _unzip(path: Path, file: IO[bytes], size: int) -> Iterator[tuple[str, bytes, str]]:
     with zipfile.ZipFile(file) as archive:
-        if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
-            raise UserError(f"{path} is a spreadsheet; save the sheet as CSV")
+        if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):  # a workbook
+            _check_size(sum(member.file_size for member in archive.infolist()), path, size)
+            yield str(path), path.read_bytes(), ""
+            return
         names = bar_files(sorted(member.filename for member in archive.infolist() if not member.is_dir()))
         if not names:
             raise UserError(f"{path}: there is no bar file in the archive")
         _check_size(sum(archive.getinfo(name).file_size for name in names), path, size)
         for name in names:
             with archive.open(name) as member:
-                yield (
-                    str(path / name) if len(names) > 1 else str(path),
-                    member.read(archive.getinfo(name).file_size),
-                    ", zipped",
-                )
+                data = member.read(archive.getinfo(name).file_size)
+            yield str(path / name if len(names) > 1 else path), data, ", zipped"
 
 
 def _read_within_limit(stream: IO[bytes], path: Path, packed: IO[bytes]) -> bytes:

@@ -1,21 +1,21 @@
 """Joins the bars of any number of tables into one frame for each symbol, in order of time and without duplicates."""
 
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
 
 import msgspec
 import numpy as np
 import pandas as pd
 
+from engine.data.adjustments import apply_events
 from engine.data.reading import Reading
 from engine.data.settings import DataSettings
 from engine.data.symbols import bare_symbol, select, symbols_of_files
 from engine.data.table import Floats, Ints, Table, show_time
 from engine.data.timestamps import AmbiguousDatesError
-from engine.data.validation import Findings, Piece
+from engine.data.timezones import zone_of
+from engine.data.validation import Events, Findings, Piece
 from engine.errors import UserError
 from engine.market.series import FIELDS, time_index
-from engine.market.timeframes import DAY
 
 
 class Loaded(msgspec.Struct):
@@ -31,23 +31,24 @@ def assemble(
     loaded, wanted = Loaded(), [one_symbol] if one_symbol else settings.symbols
     bare_wanted = set(map(bare_symbol, wanted))
     found: dict[tuple[str, str], list[Piece]] = {}  # by table and stated symbol
+    spans: dict[str, tuple[int, int]] = {}
     for reading in _readings(tables, settings):
+        spans[reading.table.name] = reading.stamps.span()
         loaded.facts[reading.table.name] = reading.facts()
         symbols = list(reading.symbols())
         for symbol, fields, rows in symbols:
             # Faults in a symbol that nobody asked for do not matter.
             skip = len(symbols) > 1 and wanted and bare_symbol(symbol) not in bare_wanted
             found[reading.table.name, symbol] = [] if skip else [reading.piece(symbol, fields, rows)]
-    by_file = symbols_of_files(list(loaded.facts))
+    by_file, kept_apart = symbols_of_files(spans)
     pieces: dict[str, list[Piece]] = {}
     for (file, symbol), own in found.items():
+        if not (symbol or one_symbol) and file in kept_apart:
+            own[0].findings.notes.append(kept_apart[file])
         pieces.setdefault(symbol or one_symbol or unnamed or by_file[file], []).extend(own)
     stated = {symbol for _, symbol in found if symbol and not (one_symbol and len(pieces) == 1)}
-    if not stated and not settings.symbols and _carry_on(pieces):
-        pieces = {"asset": [piece for own in pieces.values() for piece in own]}
-        pieces["asset"][0].findings.notes.append("The files carry on from one another, so they were joined.")
     for symbol, label in select(pieces, wanted, name, stated).items():
-        loaded.frames[label], loaded.findings[label] = _join(label, pieces[symbol])
+        loaded.frames[label], loaded.findings[label] = _join(label, pieces[symbol], settings)
     loaded.frames = _without_empty(loaded.frames, name, settings)
     return loaded
 
@@ -69,26 +70,11 @@ def _readings(tables: Iterable[Table], settings: DataSettings) -> Iterator[Readi
         yield Reading(table, settings)
 
 
-def _carry_on(pieces: dict[str, list[Piece]]) -> bool:
-    """Whether files such as old.csv and new.csv each start at the time and price at which another stops."""
-    if len(pieces) < 2 or any(name.isupper() for name in pieces):  # ESH4 and ESM4 are different contracts
-        return False
-    spans = []
-    for piece in (piece for own in pieces.values() for piece in own if len(piece.times)):
-        ends = [piece.times.argmin(), piece.times.argmax()]
-        spans.append((*piece.times[ends], *piece.values["close"][ends]))
-    return len(spans) > 1 and all(
-        stop <= start <= stop + 5 * DAY and earlier < start and 0.9 < first / last < 1.1
-        for (earlier, stop, _, last), (start, _, first, _) in pairwise(sorted(spans))
-    )
-
-
-def _join(symbol: str, pieces: list[Piece]) -> tuple[pd.DataFrame, Findings]:
-    findings = Findings(pieces[0].findings.drop)
+def _join(symbol: str, pieces: list[Piece], settings: DataSettings) -> tuple[pd.DataFrame, Findings]:
+    findings, events = Findings(settings.on_bad_rows == "drop"), Events()
     for piece in pieces:
-        findings.counts.update(piece.findings.counts)
-        findings.faults += piece.findings.faults
-        findings.notes += piece.findings.notes
+        findings.add(piece.findings)
+        events.add(piece.events)
     times = np.concatenate([piece.times for piece in pieces])
     values = np.empty((len(FIELDS), len(times)))
     for field, column in zip(FIELDS, values, strict=True):
@@ -101,7 +87,12 @@ def _join(symbol: str, pieces: list[Piece]) -> tuple[pd.DataFrame, Findings]:
         if any((steps := np.diff(piece.times)).max(initial=0) > 0 > steps.min(initial=0) for piece in pieces):
             findings.notes.append("The rows were out of order and were sorted by time.")
         frame = frame.take(_without_duplicates(times, values, pieces, findings))
-    frame.attrs.update(symbol=symbol, notes=findings.sentences())
+    frame = apply_events(frame, events, settings.adjust, findings.notes)
+    clock = {
+        "timezone": findings.zone or (findings.offsets and zone_of(findings.offsets)),
+        "day_offset": findings.day_offset,
+    }
+    frame.attrs = {"symbol": symbol, "notes": findings.sentences()} | {key: clock[key] for key in clock if clock[key]}
     return frame, findings
 
 

@@ -6,7 +6,8 @@ import numpy as np
 from engine.data.settings import DataSettings
 from engine.data.table import Ints
 from engine.data.timestamps import Stamps
-from engine.data.timezones import NO_TIME, find_zone, to_utc, to_wall
+from engine.data.timezones import NO_TIME, find_zone, to_utc, to_wall, zone_name
+from engine.data.validation import Findings
 from engine.errors import UserError
 from engine.market import timeframes
 from engine.market.timeframes import DAY, SECOND
@@ -14,8 +15,9 @@ from engine.market.timeframes import DAY, SECOND
 _SAMPLED = 20_000
 
 
-def opening_times(stamps: Stamps, settings: DataSettings, name: str, at_close: bool, notes: list[str]) -> Ints:
-    """NO_TIME marks a stamp that the clocks skipped. `stamps` are all readable; `notes` is added to."""
+def opening_times(stamps: Stamps, settings: DataSettings, name: str, at_close: bool, findings: Findings) -> Ints:
+    """NO_TIME marks a stamp that the clocks skipped. `stamps` are all readable; `findings` is added to."""
+    notes = findings.notes
     wall, utc = stamps.wall, stamps.utc
     zone = find_zone(settings.timezone) if settings.timezone is not None else None
     if settings.timezone is not None and zone is None:
@@ -32,7 +34,16 @@ def opening_times(stamps: Stamps, settings: DataSettings, name: str, at_close: b
     if daily:
         if zone and utc is not None and (wall % DAY).any():
             wall = to_wall(utc, zone)
-        return _daily_times(msgspec.structs.replace(stamps, wall=wall), length, at_close, zone is not None, notes)
+        days = _daily_times(msgspec.structs.replace(stamps, wall=wall), length, at_close, zone is not None, notes)
+        instants = utc if utc is not None else to_utc(wall, zone) if zone else wall
+        if len(moved := (instants - days)[instants != NO_TIME]) and not (at_close and stamps.dates_only):
+            findings.day_offset = int(np.median(moved)) - at_close * max(length, DAY)
+        return days
+    if named := zone or (stamps.zone and find_zone(stamps.zone)):
+        findings.zone = zone_name(named)
+    elif utc is not None and utc is not wall:
+        changes = np.flatnonzero(np.diff(wall - utc))
+        findings.offsets |= {int(utc[at]): int(wall[at] - utc[at]) for at in (0, *changes, *(changes + 1), -1)}
     if utc is None and zone is None:
         notes.append("The times state no zone and were read as UTC; set timezone if they are local.")
     if utc is None:

@@ -12,6 +12,7 @@ import pandas as pd
 from engine.cli import apply_overrides, command_parser
 from engine.data.bar_times import bar_length
 from engine.data.load import load_files
+from engine.data.names import EVENTS
 from engine.data.settings import read_options
 from engine.data.table import Floats, Ints, Mask, show_time
 from engine.data.validation import OR_DROP, Findings
@@ -59,9 +60,11 @@ def _describe(frame: pd.DataFrame, findings: Findings) -> Iterator[tuple[str, li
     length = bar_length(times)
     yield "bars", [f"{len(frame):,}"]
     yield "range", [f"{show_time(times[0])} to {show_time(times[-1])} UTC"]
+    yield "time zone", [frame.attrs["timezone"]] if "timezone" in frame.attrs else []
     yield "timeframe", [format_timeframe(length) if length else "unknown"]
     for label, row in (("first bar", 0), ("last bar", -1)):
-        yield label, [", ".join(f"{field} {value:.12g}" for field, value in frame.iloc[row].items())]
+        yield label, [", ".join(f"{field} {frame[field].iloc[row]:.12g}" for field in FIELDS)]
+    yield "other columns", [_describe_column(str(name), frame[name]) for name in frame.columns[len(FIELDS) :]]
     yield "gaps", _describe_gaps(times, length) or ["none"]
     yield "suspect bars", _describe_suspects(frame, times, length) or ["none"]
     unlisted = findings.counts["bad"] - len(findings.faults)
@@ -72,6 +75,14 @@ def _describe(frame: pd.DataFrame, findings: Findings) -> Iterator[tuple[str, li
 def _show(heading: str, entries: list[tuple[str, list[str]]]) -> None:
     lines = [f"  {'' if at else label:<14}{text}" for label, texts in entries for at, text in enumerate(texts)]
     show("\n".join(map(printable, (heading, *lines))))
+
+
+def _describe_column(name: str, values: "pd.Series[Any]") -> str:
+    given = values.dropna()
+    if name in (*EVENTS, "funding"):
+        given = given[given != 0]
+    span = f", from {given.min():.8g} to {given.max():.8g}" if len(given) and given.dtype == np.float64 else ""
+    return f"{name}: on {counted(len(given), 'bar')}{span}"
 
 
 def _describe_gaps(times: Ints, length: int) -> list[str]:
@@ -93,6 +104,8 @@ def _describe_gaps(times: Ints, length: int) -> list[str]:
 def _describe_suspects(frame: pd.DataFrame, times: Ints, length: int) -> list[str]:
     first, high, low, last, volume = (frame[field].to_numpy() for field in FIELDS)
     moves = np.diff(np.log(last), prepend=np.log(last[0]))
+    if "split_ratio" in frame:
+        moves += np.log(frame["split_ratio"].replace(0, 1).to_numpy())
     sizes = np.abs(moves[moves != 0])
     limit = np.clip(_USUAL_MOVES * np.median(sizes) if len(sizes) else 0, _SMALLEST_SUSPECT_MOVE, np.log(1.8))
     wicks = np.maximum(np.log(high / np.maximum(first, last)), np.log(np.minimum(first, last) / low))

@@ -7,17 +7,24 @@ import msgspec
 import numpy as np
 import pyarrow.compute as pc
 
-from engine.data.names import PRICES, role_of, split_family, words
-from engine.data.numbers import sample_numbers
-from engine.data.table import UNKNOWN_LETTER, Floats, Table, looks_like_date, looks_like_number, looks_like_time
+from engine.data.names import CLOCK_NAMES, EVENTS, PRICES, YAHOO_EVENTS, role_of, split_family, words
+from engine.data.numbers import parse_event, sample_numbers
+from engine.data.table import (
+    UNKNOWN_LETTER,
+    Floats,
+    Table,
+    looks_like_clock,
+    looks_like_date,
+    looks_like_number,
+    looks_like_time,
+)
 from engine.errors import UserError, did_you_mean
 from engine.market.series import FIELDS
 
 Named = Mapping[str, str | int | Sequence[str | int]] | Sequence[str]
 
-_KEYS = ("time", "clock", *FIELDS, "adj_close", "symbol")
+_KEYS = ("time", "clock", *FIELDS, "adj_close", "adj_volume", *EVENTS, "symbol")
 _QUOTE_SIDES = {"bid", "ask", "mid", "adj", "adjusted", "raw", "price", "mark", "index"}
-_CLOCK_NAMES = (["time"], ["hour"], ["minute"], ["clock"], ["timestamp"])
 # The usual order first; then KuCoin's and Bitfinex's, Coinbase's, and that of old Yahoo downloads.
 _ORDERS = (PRICES, ("open", "close", "high", "low"), ("low", "high", "open", "close"), ("high", "low", "open", "close"))
 
@@ -27,6 +34,7 @@ class Layout(msgspec.Struct, kw_only=True):
     clock: int | None  # the time of day, where it has a column of its own
     symbol: int | None
     series: dict[str, dict[str, int]]  # the column of each field, by ticker; "" when the header names none
+    yahoo_events: set[int]  # the columns of dividends and splits that were found under Yahoo's names
     guessed: bool  # the prices were told apart by position
 
     @property
@@ -36,18 +44,39 @@ class Layout(msgspec.Struct, kw_only=True):
 
 def find_layout(table: Table, named: Named | None) -> Layout:
     chosen = _chosen_columns(table, named or {})
-    time, clock = chosen.pop("time", table.time_column), chosen.pop("clock", None)
-    if time is None:
-        time = _find_time(table, set(chosen.values()))
-        clock = _find_clock(table, time) if clock is None else clock
+    time, clock = _find_times(table, chosen)
     free = [column for column in range(len(table.columns)) if column not in (time, clock, *chosen.values())]
     symbol = chosen.pop("symbol") if "symbol" in chosen else _find_symbol(table, time, free)
     free = [column for column in free if column != symbol]
-    if guessed := table.names is None and not chosen:
-        series = {"": _fields_by_position(table, [column for column in free if column > time])}
+    if guessed := table.names is None and not chosen.keys() & set(PRICES):
+        after = [column for column in free if column > time]
+        after += [column for column in chosen.values() if after[3:] and column > after[3]]
+        fields = _fields_by_position(table, sorted(after))
+        series = {"": {field: column for field, column in fields.items() if column not in chosen.values()} | chosen}
     else:
         series = _find_series(table, free, chosen)
-    return Layout(time=time, clock=clock, symbol=symbol, series=series, guessed=guessed)
+    yahoo = {column for column in free if words(table.heading(column)) in YAHOO_EVENTS}
+    return Layout(time=time, clock=clock, symbol=symbol, series=series, yahoo_events=yahoo, guessed=guessed)
+
+
+def find_series_columns(table: Table, named: str | int | None, usual: Sequence[str]) -> tuple[int, int | None, int]:
+    """The time, the time of day and the values in a table of one series. `usual` are their likely names."""
+    chosen = {} if named is None else {"value": _column_called(table, named)}
+    time, clock = _find_times(table, chosen)
+    if chosen:
+        return time, clock, chosen["value"]
+    free = [column for column in range(len(table.columns)) if column not in (time, clock)]
+    names = {column: name for column in free if (name := table.heading(column))}
+    numeric = [column for column in names or free if any(map(looks_like_number, table.sample(column)))]
+    if table.names is None and len(numeric) >= len(PRICES):
+        names = {column: field for field, column in _fields_by_position(table, numeric).items()}
+    for wanted in usual:
+        for column in sorted(names, key=lambda column: role_of(names[column])):
+            if words(names[column]) == words(wanted) or role_of(names[column])[0] == wanted:
+                return time, clock, column
+    if len(only := numeric or free) != 1:
+        raise UserError(f"{table.name}: which of {table.names} holds the values? Name it with the column option")
+    return time, clock, only[0]
 
 
 def needs_columns(table: Table, problem: str) -> UserError:
@@ -57,6 +86,8 @@ def needs_columns(table: Table, problem: str) -> UserError:
     else:
         found = f"the header is {table.names[:20]}"
         example = 'as in columns = {open = "...", high = "...", low = "...", close = "...", volume = "..."}'
+    if UNKNOWN_LETTER in "".join(table.names or ()):
+        found = f'it is not UTF-8, so set encoding, such as "cp1252", "cp1251" or "gbk"; {found}'
     return UserError(f"{table.name}: {problem}; {found:.400}; name them with the columns option, {example}")
 
 
@@ -101,6 +132,15 @@ def _column_called(table: Table, name: str | int) -> int:
     raise UserError(f"{table.name}: columns asks for {name!r}, which is not there; {did_you_mean(name, table.names)}")
 
 
+def _find_times(table: Table, chosen: dict[str, int]) -> tuple[int, int | None]:
+    """The columns of the time and of the time of day, which are taken out of `chosen`."""
+    time, clock = chosen.pop("time", table.time_column), chosen.pop("clock", None)
+    if time is not None:
+        return time, clock
+    time = _find_time(table, set(chosen.values()))
+    return time, _find_clock(table, time) if clock is None else clock
+
+
 def _find_time(table: Table, taken: set[int]) -> int:
     roles = {column: role_of(name) for column, name in enumerate(table.names or []) if column not in taken}
     for wanted in ("time", "close_time"):
@@ -115,7 +155,7 @@ def _find_time(table: Table, taken: set[int]) -> int:
             is_number = test is looks_like_time and roles.get(column, ("",))[0] in ("volume", *PRICES[:3])
             if not is_number and sum(map(test, cells)) * 2 > len(cells):
                 return column
-    if 0 not in taken and _starts_with_serials(table):
+    if 0 not in taken and (_starts_with_serials(table) or _holds_clock(table, 0)):
         return 0
     raise needs_columns(table, "no column of dates was found to be the time")
 
@@ -123,10 +163,11 @@ def _find_time(table: Table, taken: set[int]) -> int:
 def _best_time(table: Table, ranked: list[int]) -> int:
     """The column that tells the most rows apart. Among equals, a calendar date, and then the surest name."""
 
-    def merit(column: int) -> tuple[bool, int, bool]:
+    def merit(column: int) -> tuple[bool, bool, int, bool]:
         cells = table.sample(column)
         is_clock = _holds_clock(table, column) or (_named_clock(table, column) and all(len(c) <= 6 for c in cells))
-        return not is_clock, len(set(cells)), all(re.fullmatch(r"\d{4}-\d\d-\d\d", cell) for cell in cells)
+        is_date = all(re.fullmatch(r"\d{4}-\d\d-\d\d", cell) for cell in cells)
+        return not is_clock, any(map(looks_like_time, cells)), len(set(cells)), is_date
 
     return max(ranked, key=merit)
 
@@ -161,12 +202,11 @@ def _find_clock(table: Table, time: int) -> int | None:
 
 
 def _holds_clock(table: Table, column: int) -> bool:
-    first = table.columns[column][0].as_py()
-    return re.match(r"\s*(\d\d?:\d\d|\d\d? ?[AaPp][Mm])", str(first)) is not None
+    return looks_like_clock(table.cell(column, 0))
 
 
 def _named_clock(table: Table, column: int) -> bool:
-    return table.names is not None and words(table.names[column])[:1] in _CLOCK_NAMES
+    return table.names is not None and "".join(words(table.names[column])[:1]) in CLOCK_NAMES.split()
 
 
 def _find_symbol(table: Table, time: int, free: list[int]) -> int | None:
@@ -203,7 +243,7 @@ def _find_series(table: Table, free: list[int], chosen: dict[str, int]) -> dict[
     found = {role for role, _ in roles.values()}
     if not chosen and not found >= set(PRICES) and (families := _families(table, roles)):
         return families
-    if len(table.columns) == 2 and len(free) == 1 and not any(found):
+    if len(table.columns) == 2 and len(free) == 1 and found <= {"", "time"}:
         return {"": {"close": free[0]}}
     return {"": _pick_fields(table, roles, chosen)}
 
@@ -228,7 +268,8 @@ def _families(table: Table, roles: dict[int, tuple[str, int]]) -> dict[str, dict
 
 def _pick_fields(table: Table, roles: dict[int, tuple[str, int]], chosen: dict[str, int]) -> dict[str, int]:
     fields = dict(chosen)
-    for field in (*PRICES, "adj_close"):
+    roles = {column: role for column, role in roles.items() if role[0] not in EVENTS or _holds_events(table, column)}
+    for field in (*PRICES, "adj_close", "adj_volume", *EVENTS):
         ranked = sorted((rank, column) for column, (role, rank) in roles.items() if role == field)
         if field in fields or not ranked:
             continue
@@ -250,6 +291,15 @@ def _pick_fields(table: Table, roles: dict[int, tuple[str, int]], chosen: dict[s
         volumes += [column for column in unknown if table.names and table.names[column].strip().lower() == "amount"]
         fields["volume"] = _best_volume(table, volumes, fields["close"])
     return fields
+
+
+def _holds_events(table: Table, column: int) -> bool:
+    """A plain "split" may divide training from test rows, and a "dividend" be the yearly rate, given on every row."""
+    if words(name := table.heading(column)) not in (["split"], ["splits"], ["dividend"]):
+        return True
+    values = parse_event(role_of(name)[0], table.columns[column], ".")
+    given = values > 0
+    return not (given[2:] & given[1:-1] & given[:-2]).any()
 
 
 def _best_volume(table: Table, ranked: list[int], close: int) -> int:

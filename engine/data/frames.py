@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import UTC
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ import pandas as pd
 
 from engine.data.assemble import assemble
 from engine.data.bar_times import bar_length, starts_the_evening_before
-from engine.data.names import role_of
+from engine.data.extra import join_series
+from engine.data.names import EVENTS, role_of
 from engine.data.settings import read_options
 from engine.data.table import Table, make_column
 from engine.data.validation import all_valid
@@ -22,6 +24,11 @@ _NEARLY_A_DAY = np.timedelta64(23, "h")
 
 def as_frames(bars: pd.DataFrame | Mapping[str, pd.DataFrame], **options: Any) -> dict[str, pd.DataFrame]:
     """Checked bars by symbol, with the options of `load_bars`. The user's other columns follow the five."""
+    frames = _frames(bars, options)
+    return join_series(frames, read_options(options), Path()) if options else frames
+
+
+def _frames(bars: object, options: dict[str, Any]) -> dict[str, pd.DataFrame]:
     if isinstance(bars, pd.Series):
         bars = bars.to_frame("close")
     if isinstance(bars, pd.DataFrame):
@@ -42,8 +49,13 @@ def _checked(frame: pd.DataFrame, symbol: str | None, options: dict[str, Any]) -
     if not options and _is_clean(frame):
         return {symbol or own_name: frame if frame.index.name == "time" else frame.rename_axis("time")}
     name = f"the bars of {symbol!r}" if symbol else "the DataFrame"
+    table = _as_table(frame, name)
+    # Events under the engine's own names, as adjust = false gives them, are meant for the broker.
+    names = table.names or []
+    for_broker = any(name in EVENTS for name in names) and not any(role_of(name)[0] == "adj_close" for name in names)
     try:
-        frames = assemble([_as_table(frame, name)], read_options(options), name, symbol, own_name).frames
+        settings = read_options({"keep": True, "adjust": not for_broker} | options)
+        frames = assemble([table], settings, name, symbol, own_name).frames
     except UserError as error:
         if options or " = " not in str(error):
             raise
@@ -60,7 +72,7 @@ def _is_clean(frame: pd.DataFrame) -> bool:
         return False
     if tuple(names[:5]) != FIELDS or len(set(names)) < len(names):
         return False
-    if any(role_of(str(name))[0] in ("adj_close", "symbol") for name in names[5:]):
+    if any(role_of(str(name))[0] in ("adj_close", "symbol", *EVENTS) for name in names[5:]):
         return False
     columns = [frame[field] for field in FIELDS]
     if not all(column.dtype == np.dtype("float64") for column in columns):

@@ -9,6 +9,7 @@ from engine.market.series import as_datetime, microseconds
 from engine.market.timeframes import HOUR, MINUTE, infer_bar_length
 
 LONGEST_INTERVAL = 8 * HOUR  # between two payments, at any of the large exchanges
+_LARGEST_RATE = 0.2  # exchanges cap one at a few percent
 _FOR_EVER = 2**62
 
 
@@ -55,6 +56,8 @@ def add_funding(bars: pd.DataFrame, rates: "pd.Series[float]", mark: "pd.Series[
     due, values = _payments(_times(rates, "funding rates"), np.asarray(rates, np.float64))
     if not len(due):
         raise UserError(f"there are no funding rates for {symbol}")
+    if (largest := np.abs(values).max()) > _LARGEST_RATE:
+        raise UserError(f"a funding rate of {symbol} is {largest:g}, but rates are fractions, such as 0.0001 for 0.01%")
     before = np.append(opens[0] - (infer_bar_length(opens) or 1), opens[:-1])
     first, last = missing_payments(due)
     known = (before >= last[0]) & (opens < first[-1])
@@ -73,13 +76,22 @@ def add_funding(bars: pd.DataFrame, rates: "pd.Series[float]", mark: "pd.Series[
             "add them (as 0 if none was due), or set start or end to leave that time out"
         )
     bars = bars.assign(funding=sum_funding(opens, before[0], due, values))
-    if mark is not None:
-        marks = pd.Series(np.asarray(mark, np.float64), _times(mark, "mark prices"))
-        prices = marks[marks > 0].groupby(level=0).first().reindex(opens).to_numpy()
-        if unmarked := np.count_nonzero(np.isnan(prices) & (bars["funding"].to_numpy() != 0)):
-            notes.append(f"There is no mark price at {unmarked:,} of the funding times, so the bar's open was used.")
-        bars["mark"] = np.where(np.isnan(prices), bars["open"], prices)
     bars.attrs["notes"] = notes
+    return bars if mark is None else add_mark(bars, mark)
+
+
+def add_mark(bars: pd.DataFrame, prices: "pd.Series[float]") -> pd.DataFrame:
+    """The bars with a `mark` column: the mark price at the moment each opens, or else its open."""
+    symbol, opens = bars.attrs.get("symbol", "the bars"), bars["open"].to_numpy()
+    by_time = pd.Series(np.asarray(prices, np.float64), _times(prices, "mark prices"))
+    marks = by_time[by_time > 0].groupby(level=0).first().reindex(_times(bars, "bars")).to_numpy()
+    missing = np.isnan(marks)
+    if not missing.all() and not 0.9 < np.nanmedian(marks / opens) < 1.1:
+        raise UserError(f"the mark prices of {symbol} are far from its bars' prices; are they another symbol's?")
+    bars = bars.assign(mark=np.where(missing, opens, marks))
+    if unmarked := np.count_nonzero(missing & (bars.get("funding", 0) != 0)):
+        note = f"There is no mark price at {unmarked:,} of the funding times, so the bar's open was used."
+        bars.attrs["notes"] = [*bars.attrs.get("notes", ()), note]
     return bars
 
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from engine.data.columns import find_layout
 from engine.data.names import PRICES, role_of
 from engine.data.settings import DataSettings
-from engine.data.table import Table, as_text, looks_like_date, looks_like_number, looks_like_time
+from engine.data.table import Table, as_text, looks_like_clock, looks_like_date, looks_like_number, looks_like_time
 from engine.errors import UserError
 from engine.market.series import FIELDS
 from engine.plugins import load_adapter
@@ -23,7 +23,7 @@ _TOTALS = r"(?i)(grand |sub)?(totals?|sum|summe|average|mean|count)\b"
 
 def find_tables(path: Path, settings: DataSettings) -> Iterator[Table]:
     """A file may hold several tables, as a workbook does. Those with prices count as files of their own."""
-    for tables in load_adapter("files").read_files(path):
+    for tables in load_adapter("files").read_files(path, settings.encoding):
         priced = {key: table for key, table in tables.items() if len(tables) > 1 and _has_prices(table, settings)}
         for key, table in (priced or dict([max(tables.items(), key=lambda pair: len(pair[1]))])).items():
             table.name += f"/{key}" * (len(priced) > 1)
@@ -134,9 +134,12 @@ def _take_ticker_row(rows: list[list[str]]) -> list[str] | None:
 
 def _name_columns(table: Table, names: list[str], others: list[list[str]], bar: list[str], time: int) -> list[str]:
     """`others` are the rows around the header, and `bar` is the first."""
-    filled = max(at for at, cell in enumerate(bar) if cell) + 1
-    if filled == len(names) + 1 and names[0] and role_of(names[0])[0] not in ("time", "symbol"):
-        names = ["", *names]  # R leaves the row names' column without a header
+    if max(at for at, cell in enumerate(bar) if cell) == len(names):  # the header is one name short
+        roles = [role_of(name)[0] for name in names]
+        if roles[time:].count("time") == 1 and roles[time] == "time" and looks_like_clock(bar[time + 1]):
+            names = [*names[: time + 1], "", *names[time + 1 :]]  # one name serves the date and the time of day
+        elif names[0] and roles[0] not in ("time", "symbol"):
+            names = ["", *names]  # R leaves the row names' column without one
     closes = [at for at, name in enumerate(names) if role_of(name)[0] == "close" and at != time]
     for row in (row for row in others if len(row) == len(names)):
         if len({row[at] for at in closes} - {""}) > 1 and len({names[at] for at in closes}) == 1:

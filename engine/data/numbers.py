@@ -21,7 +21,7 @@ from engine.errors import UserError
 UNREADABLE = np.inf
 
 _CURRENCY = rf"{UNKNOWN_LETTER}|[A-Z]{{0,2}}\p{{Sc}}|USDT?|EUR|GBP|JPY|CHF|CAD|AUD|INR|CNY|Rs\.?|kr\.?|zł"
-_MULTIPLES = {"k": "e3", "m": "e6", "b": "e9", "t": "e12"}
+_MULTIPLES = {"k": "e3", "m": "e6", "b": "e9", "t": "e12", "万": "e4", "亿": "e8"}
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -38,6 +38,26 @@ def parse_numbers(column: Cells, decimal: str, multiples: bool = False) -> Float
     if (values := _parse_bare(text, decimal)) is not None:
         return values
     return _parse_decorated(text, decimal, multiples)
+
+
+def parse_values(column: Cells, decimal: str) -> Floats:
+    """A column that is no part of the bar, and so may also hold percentages, or true and false."""
+    if not is_text(column):
+        return parse_numbers(column.cast(pa.int8()) if pa.types.is_boolean(column.type) else column, decimal)
+    text = pc.ascii_lower(as_text(column))
+    plain = pc.if_else(pc.equal(text, "true"), "1", pc.if_else(pc.equal(text, "false"), "0", column))
+    return parse_numbers(pc.replace_substring_regex(plain, r"\pZ*%\s*$", "e-2"), decimal, multiples=True)
+
+
+def parse_event(field: str, column: Cells, decimal: str) -> Floats:
+    """Dividends or split ratios, with 0 for none. A ratio may be written as 4:1 or 4/1, the new shares first."""
+    if field == "split_ratio" and is_text(column):
+        parts = pc.extract_regex(column.fill_null(""), r"(?s)^(?P<new>.*?)(?:[:/](?P<old> *\d.*))?$")
+        new, old = (parse_numbers(pc.struct_field(parts, name), decimal) for name in ("new", "old"))
+        values = new / np.where(old > 0, old, 1)
+    else:
+        values = parse_numbers(column, decimal)
+    return np.where(np.isnan(values) | ((values == 1) & (field == "split_ratio")), 0.0, values)
 
 
 def sample_numbers(table: Table, column: int) -> Floats:
@@ -109,7 +129,7 @@ def _parse_decorated(text: Cells, decimal: str, multiples: bool) -> Floats:
     text = pc.replace_substring_regex(normalized(text), rf"^(-?)(?:{_CURRENCY}) *| *(?:{_CURRENCY})$", r"\1")
     group = f"[{_OTHER_MARK[decimal]} '\u2019{UNKNOWN_LETTER}]"
     whole = rf"\d+|[1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}}"  # pairs of digits are India's lakhs
-    ending = r"[eE][+-]?\d+" + ("| ?[KMBTkmbt]" if multiples else "")
+    ending = r"[eE][+-]?\d+" + ("| ?[KMBTkmbt万亿]" if multiples else "")
     readable = pc.match_substring_regex(text, rf"^[+-]?(({whole})([{decimal}]\d*)?|[{decimal}]\d+)({ending})?$")
     text = pc.replace_substring(pc.replace_substring_regex(text, group, ""), ",", ".")
     if multiples:

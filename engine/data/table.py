@@ -118,6 +118,10 @@ def looks_like_date(cell: str) -> bool:
     return _DATE.match(cell) is not None and not re.fullmatch(r"\d+[.,]\d+|\d{1,3}(\D\d{3})+([.,]\d+)?", cell)
 
 
+def looks_like_clock(cell: str) -> bool:
+    return re.match(r"\s*(\d\d?:\d\d|\d\d? ?[AaPp][Mm])", cell) is not None
+
+
 def looks_like_time(cell: str) -> bool:
     """A date in any spelling, or a number long enough to be an epoch."""
     return looks_like_date(cell) or _STAMP.fullmatch(cell) is not None

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from datetime import UTC
+from pathlib import PurePath
 from typing import NamedTuple
 
 import msgspec
@@ -25,12 +26,13 @@ from engine.data.table import (
     as_text,
     distinct,
     is_text,
+    looks_like_clock,
     normalized,
 )
 from engine.data.timezones import NO_TIME, find_zone, to_utc
 from engine.errors import UserError
 from engine.market.series import microseconds
-from engine.market.timeframes import DAY, SECOND
+from engine.market.timeframes import DAY, MILLISECOND, SECOND
 
 _LIMIT = 9 * 10**15  # about what nanoseconds can hold, either side of 1970
 _SERIAL_OF_1970 = 25_569
@@ -73,9 +75,15 @@ class AmbiguousDatesError(UserError):
 class Stamps(msgspec.Struct, kw_only=True):
     wall: Ints  # as written; NO_TIME where a cell is blank or unreadable
     utc: Ints | None = None  # None when no zone is stated; the very same array as `wall` when it is UTC
+    zone: str = ""  # its name, where the column has one for all its rows
     dates_only: bool = False
     spelling: str
     dayfirst: bool | None = None  # set when the spelling had a choice
+
+    def span(self) -> tuple[int, int]:
+        """The first and last times as written."""
+        last = self.wall.max()
+        return int(self.wall.min(where=self.wall != NO_TIME, initial=last)), int(last)
 
     def change(self, how: Callable[[Ints], Ints]) -> "Stamps":
         wall = how(self.wall)
@@ -94,7 +102,7 @@ class _Clocks(NamedTuple):
 
 def parse_times(table: Table, time: int, clock: int | None, options: DataSettings) -> Stamps:
     column = table.columns[time]
-    stamps = _read_typed(column) or _read_iso(column) or _read_numeric(table, time)
+    stamps = _read_time_of_day(table, time) or _read_typed(column) or _read_iso(column) or _read_numeric(table, time)
     if stamps is None:
         stamps = _read_spelled(table, time, clock, options.dayfirst)
     elif clock is not None and not _has_time_of_day(stamps.wall):
@@ -108,6 +116,29 @@ def parse_times(table: Table, time: int, clock: int | None, options: DataSetting
     return stamps
 
 
+def _read_time_of_day(table: Table, time: int) -> Stamps | None:
+    """A day's file may give its date only in its name, and times as 09:30, or in seconds or milliseconds."""
+    cells = table.sample(time)
+    if len(cells) > 1 and all(cell.isdecimal() and len(cell) <= 8 for cell in cells):
+        counts = np.nan_to_num(parse_numbers(table.columns[time], "."), nan=-1, posinf=-1)
+        unit, whole = (SECOND, 60) if counts.max() <= 86_400 else (MILLISECOND, 1000)
+        if counts.max() * unit > DAY or (counts[counts >= 0] % whole).any():
+            return None
+        times = np.where(counts < 0, NO_TIME, counts.astype(np.int64) * unit)
+    elif cells and all(looks_like_clock(cell) and not re.search(r"\d[-/]\d|\d{4}$", cell[:19]) for cell in cells):
+        times = _read_clocks(_padded(table.columns[time]), required=True).times
+    else:
+        return None
+    dates = set(re.findall(r"(?<!\d)((?:19|20)\d\d)[-_.]?(\d\d)[-_.]?(\d\d)(?!\d)", PurePath(table.name).name))
+    day = pd.to_datetime(["".join(date) for date in dates], format="%Y%m%d", errors="coerce").dropna()
+    if len(day) != 1:
+        raise UserError(
+            f"{table.place(0)}: {table.label(time)} holds times of day, such as {cells[0]!r}, with no date; add a "
+            "column of dates, or put the date in the file's name, as in 20240131.csv"
+        )
+    return Stamps(wall=_plus(microseconds(day), times), spelling=f"times of day on {day[0]:%Y-%m-%d}, from the name")
+
+
 def _read_typed(column: Cells) -> Stamps | None:
     if pa.types.is_date(column.type):
         return Stamps(wall=_cast(column), dates_only=True, spelling="dates")
@@ -119,7 +150,7 @@ def _read_typed(column: Cells) -> Stamps | None:
     if column.type.tz == "UTC":
         return Stamps(wall=times, utc=times, spelling="times in UTC")
     wall = microseconds(pd.DatetimeIndex(column.to_pandas()).tz_localize(None))
-    return Stamps(wall=wall, utc=times, spelling=f"times in {column.type.tz}")
+    return Stamps(wall=wall, utc=times, zone=column.type.tz, spelling=f"times in {column.type.tz}")
 
 
 def _read_iso(column: Cells) -> Stamps | None:
@@ -166,7 +197,8 @@ def _read_numeric(table: Table, time: int) -> Stamps | None:
         seconds = np.rint((np.minimum(values, 1e6) - _SERIAL_OF_1970) * 86_400).astype(np.int64)
         wall = np.where(readable, seconds * SECOND, NO_TIME)
         return Stamps(wall=wall, dates_only=not (seconds % 86_400).any(), spelling="spreadsheet serial numbers")
-    if typical < 1e7:
+    # Small numbers are days around 1970 only if they fall on the half hour.
+    if typical < 1e7 or (np.abs(values).max() < 1e8 and (values % 1800).any()):
         raise UserError(
             f"{table.place(0)}: {table.label(time)} holds {numeric[0]}, which is neither a date nor an epoch; "
             'name the right column with columns = {time = "..."}'

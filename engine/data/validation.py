@@ -32,6 +32,16 @@ class Findings(msgspec.Struct):
     counts: Counter[str] = msgspec.field(default_factory=Counter)
     faults: list[str] = []  # the first few bad rows
     notes: list[str] = []
+    zone: str = ""  # of intraday bars, where it is named
+    offsets: dict[int, int] = {}  # otherwise, their offset from UTC at some times, among them each change
+    day_offset: int = 0  # how long after the time that they were given daily bars really open
+
+    def add(self, other: "Findings") -> None:
+        self.counts.update(other.counts)
+        self.faults += other.faults
+        self.notes += other.notes
+        self.offsets |= other.offsets
+        self.zone, self.day_offset = self.zone or other.zone, self.day_offset or other.day_offset
 
     def reject(self, bad: Ints, describe: Callable[[int], str]) -> None:
         """Stop at the first of these bad rows, or count them if they are to be dropped."""
@@ -47,6 +57,21 @@ class Findings(msgspec.Struct):
         return list(dict.fromkeys(self.notes + said))
 
 
+class Events(msgspec.Struct):
+    """The dividends and splits that a symbol's rows list, and what the columns say about its prices."""
+
+    by_time: dict[str, dict[int, float]] = {}  # for each of the two fields that has a column
+    from_yahoo: set[str] = set()  # the fields whose columns have Yahoo's names
+    has_own_adjustment: bool | None = None  # whether the adjusted close differs from the close; None if there is none
+
+    def add(self, other: "Events") -> None:
+        self.by_time = {
+            key: self.by_time.get(key, {}) | other.by_time.get(key, {}) for key in self.by_time | other.by_time
+        }
+        self.from_yahoo |= other.from_yahoo
+        self.has_own_adjustment = self.has_own_adjustment or other.has_own_adjustment
+
+
 class Piece(msgspec.Struct, kw_only=True):
     """One symbol's bars from one table, still in the table's order."""
 
@@ -56,6 +81,7 @@ class Piece(msgspec.Struct, kw_only=True):
     kept: dict[Any, Any]  # the other columns, for every row of the table
     place: Callable[[int], str]  # names a row, without keeping the table's cells in memory
     findings: Findings
+    events: Events = msgspec.field(default_factory=Events)
 
     def drop(self, unwanted: Mask) -> int:
         if count := int(np.count_nonzero(unwanted)):
@@ -87,6 +113,10 @@ def mend(piece: Piece, cell: Callable[[str, int], str]) -> None:
         bar = {field: float(column[at]) for field, column in piece.values.items()}
         return f" ({show_time(piece.times[at])}): {_describe_bad(bar, lambda field: cell(field, row))}"
 
+    if "adj_close" in piece.values and (negative := piece.rows[piece.values["adj_close"] < 0]).size:
+        # Some vendors subtract dividends, so every early price is wrong, and not only these.
+        row = int(negative[0])
+        raise UserError(f"{piece.place(row)}{describe(row)}; set adjust = false to use the prices as they traded")
     piece.reject(_find_bad(piece.values), describe)
     blank = np.isnan(piece.values["volume"])
     piece.values["volume"] = np.where(blank, 0.0, piece.values["volume"])
@@ -127,13 +157,3 @@ def widen(values: dict[str, Floats]) -> int:
     changed = np.count_nonzero((high != values["high"]) | (low != values["low"]))
     values["high"], values["low"] = high, low
     return int(changed)
-
-
-def adjust(values: dict[str, Floats], adjusted: Floats) -> None:
-    """Scale each bar to its adjusted close. The volume goes the other way, so the money traded stays the same."""
-    close = values["close"]
-    factor = adjusted / close
-    for field in PRICES:
-        values[field] = np.where(values[field] == close, adjusted, values[field] * factor)
-    values["volume"] = values["volume"] / factor
-    widen(values)  # rounding can leave a high one bit short

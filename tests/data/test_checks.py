@@ -81,7 +81,7 @@ def test_a_near_miss_is_widened(tmp_path):
 
 def test_a_split_is_not_a_crash(tmp_path):
     text = f"{HEADER},Adj Close\n2024-01-02,400,440,360,420,10,105\n2024-01-03,105,110,100,106,40,106\n"
-    assert read(tmp_path, text).to_numpy().tolist() == [[100, 110, 90, 105, 40], [105, 110, 100, 106, 40]]
+    assert read(tmp_path, text).to_numpy().tolist() == [[100, 110, 90, 105, 10], [105, 110, 100, 106, 40]]
     assert read(tmp_path, text, adjust=False)["close"].tolist() == [420, 106]
     with pytest.raises(UserError, match=r"line 2.*adjusted close is missing"):
         read(tmp_path, text.replace(",10,105", ",10,"))

@@ -81,6 +81,8 @@ HOURLY_DIALECTS = {
     "KuCoin order": ("", "{s},{o},{c},{h},{l},{v},{q}"),
     "Kraken's average": ("", "{s},{o},{h},{l},{c},{l},{v},12"),
     "MetaTrader 4": ("", "{t:%Y.%m.%d,%H:%M}," + OHLCV),
+    "one name for date and time": (HEADER + ",OpenInterest", "{t:%Y-%m-%d,%H:%M:%S}," + OHLCV + ",0"),
+    "Spanish clock": ("Fecha,Hora,Apertura,Máximo,Mínimo,Cierre,Volumen", "{t:%d/%m/%Y,%H:%M}," + OHLCV),
     "packed clock": ("", "{t:%Y%m%d,%H%M}," + OHLCV),
     "lost zeros": ("Date,Time,Open,High,Low,Close,Volume", "{t:%Y%m%d},{t.hour}0000," + OHLCV),
     "clock first": ("Time,Date,Open,High,Low,Close,Volume", "{t:%I:%M %p,%m/%d/%Y}," + OHLCV),
@@ -147,7 +149,7 @@ def test_continental_numbers(tmp_path, group, encoding):
 
 
 def test_volume_multiples_and_lakhs_are_exact(tmp_path):
-    cells = ["1.1K", "364.33M", "8.07B", '"57,77,575"', "-"]
+    cells = ["1.1K", "3.6433亿", "8.07B", '"57,77,575"', "-"]
     text = "".join(f"2024-01-0{day + 1},2.5,2.5,2.5,2.5,{cell}\n" for day, cell in enumerate(cells))
     assert read(tmp_path, f"{HEADER}\n{text}")["volume"].tolist() == [1100, 364_330_000, 8_070_000_000, 5_777_575, 0]
 
@@ -177,27 +179,76 @@ def test_one_mistyped_comma_does_not_change_the_other_prices(tmp_path):
     assert read(tmp_path, text, on_bad_rows="drop")["close"].tolist() == [1.234, 1.236]
 
 
+LANGUAGES = {
+    "Spanish, Investing.com": ("Fecha,Último,Apertura,Máximo,Mínimo,Vol.,% var.", "cohlvq", "cp1252"),
+    "Spanish, Yahoo": ("Fecha,Abrir,Máx.,Mín.,Cierre*,Cierre ajus.**,Volumen", "ohlccv", "cp1252"),
+    "Portuguese, Investing.com": ("Data,Último,Abertura,Máxima,Mínima,Vol.,Var%", "cohlvq", "cp1252"),
+    "Portuguese, B3": ("Data,Preço de Abertura,Preço Máximo,Preço Mínimo,Fechamento,Quantidade", "ohlcv", "cp1252"),
+    "German, Investing.com": ("Datum,Zuletzt,Eröffn.,Hoch,Tief,Vol.,+/- %", "cohlvq", "cp1252"),
+    "German, Ariva": ("Datum,Eröffnung,Hoch,Tief,Schlusskurs,Stücke,Volumen", "ohlcvq", "cp1252"),
+    "French, Investing.com": ("Date,Dernier,Ouv., Plus Haut,Plus Bas,Vol.,Variation %", "cohlvq", "cp1252"),
+    "French, Yahoo": ("Date,Ouverture,Élevé,Faible,Clôture*,Volume", "ohlcv", "cp1252"),
+    "Polish, Investing.com": ("Data,Ostatnio,Otwarcie,Max.,Min.,Wol.,Zmiana%", "cohlvq", "cp1250"),
+    "Polish, Stooq": ("Data,Otwarcie,Najwyzszy,Najnizszy,Zamkniecie,Wolumen", "ohlcv", "cp1250"),
+    "Polish, GPW": ("Data,Kurs otwarcia,Kurs max,Kurs min,Kurs zamknięcia,Wolumen", "ohlcv", "cp1250"),
+    "Russian, Investing.com": ("Дата,Цена,Откр.,Макс.,Мин.,Объём,Изм. %", "cohlvq", "cp1251"),
+    "Russian": ("Дата,Цена открытия,Максимум,Минимум,Цена закрытия,Объем", "ohlcv", "cp1251"),
+    "Chinese, Investing.com": ("日期,收盘,开盘,高,低,交易量,涨跌幅", "cohlvq", "gbk"),
+    "Chinese, Eastmoney": ("日期,开盘,收盘,最高,最低,成交量,成交额", "ochlvq", "gbk"),
+    "Chinese, Taiwan": ("日期,成交股數,成交金額,開盤價,最高價,最低價,收盤價", "vqohlc", "big5"),
+}
+
+
+@pytest.mark.parametrize("kind", LANGUAGES)
+def test_headers_in_other_languages(tmp_path, kind):
+    header, order, encoding = LANGUAGES[kind]
+    text = render(DAILY, header, DATE + ",".join(f"{{{letter}}}" for letter in order))
+    assert_same(read(tmp_path, text), DAILY)
+    assert_same(read(tmp_path, text.encode(encoding), encoding=encoding), DAILY)
+
+
+def test_a_header_in_an_old_code_page_needs_the_encoding(tmp_path):
+    data = render(DAILY, "Дата,Откр.,Макс.,Мин.,Цена,Объём").encode("cp1251")
+    with pytest.raises(UserError, match="not UTF-8, so set encoding"):
+        read(tmp_path, data)
+    for wrong in ("utf-8", "klingon"):
+        with pytest.raises(UserError, match=f"cannot be read with encoding = '{wrong}'"):
+            read(tmp_path, data, encoding=wrong)
+
+
 @pytest.mark.parametrize(
     "columns",
     [
-        {"open": "Apertura", "high": "máximo", "low": "Mínimo", "close": "Último"},
-        {"Apertura": "open", "Máximo": "high", "Mínimo": "low", "Último": "close"},
+        {"open": "Avaus", "high": "ylin", "low": "Alin", "close": "Päätös"},
+        {"Avaus": "open", "Ylin": "high", "Alin": "low", "Päätös": "close"},
         {"date": 0, "open": 2, "high": 3, "low": 4, "close": 1},
         ["time", "close", "open", "high", "low", "volume"],
     ],
 )
-def test_another_language_needs_columns(tmp_path, columns):
-    text = render(DAILY, "Fecha,Último,Apertura,Máximo,Mínimo,Vol.", DATE + "{c},{o},{h},{l},{v}")
-    with pytest.raises(UserError, match=r"Último.*columns"):
+def test_unknown_names_need_columns(tmp_path, columns):
+    text = render(DAILY, "Päivä,Päätös,Avaus,Ylin,Alin,Vol.", DATE + "{c},{o},{h},{l},{v}")
+    with pytest.raises(UserError, match=r"Päätös.*columns"):
         read(tmp_path, text)
     assert_same(read(tmp_path, text, columns=columns), DAILY)
     assert_same(read(tmp_path, text.encode("cp1252"), columns=columns), DAILY)
 
 
+def test_without_a_header_columns_may_give_the_volume_alone(tmp_path):
+    assert_same(read(tmp_path, render(DAILY, "", DATE + "{o},{h},{l},{c},{q},{v}"), columns={"volume": 6}), DAILY)
+    bars = read(tmp_path, render(DAILY, "", DATE + "{c},{v}"), columns={"volume": 2})
+    assert_same(bars[["close", "volume"]], DAILY[["close", "volume"]])
+
+
+def test_price_scale_gives_the_exact_decimals(tmp_path):
+    text = render((DAILY * [10_000, 10_000, 10_000, 10_000, 1]).round(), "")
+    assert "set price_scale" in notes(read(tmp_path, text))
+    assert_same(read(tmp_path, text, price_scale=0.0001), DAILY)
+
+
 @pytest.mark.parametrize(
     ("header", "row", "cause"),
     [
-        ("Date,Ouverture,Haut,Bas,Close,Volume", OHLCV, "highs and lows"),
+        ("Date,Avaus,Ylin,Alin,Close,Volume", OHLCV, "highs and lows"),
         ("Date,High,Low,Close", "{h},{l},{c}", "open"),
         ("Date,Open,High,Low,Close,Close", "{o},{h},{l},{c},{o}", "more than one"),
         (

@@ -9,11 +9,12 @@ import zipfile
 import pandas as pd
 import pytest
 
+from engine.data import symbols
 from engine.data.load import load_bars, load_source
 from engine.data.settings import DataSettings
 from engine.errors import UserError
 from engine.plugins import load_adapter
-from tests.data.samples import assert_same, make_bars, read, render
+from tests.data.samples import assert_same, make_bars, notes, read, render
 
 BARS, OTHER = make_bars(70), make_bars(70, price=40, seed=1)
 CANDLES = [[int(time.timestamp() * 1000), *bar] for time, bar in zip(BARS.index, BARS.to_numpy().tolist(), strict=True)]
@@ -37,10 +38,10 @@ def test_compressed_whatever_the_name(tmp_path, module):
 def test_a_zip_of_months_with_the_usual_extras(tmp_path):
     with zipfile.ZipFile(tmp_path / "X.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("X_202401.csv", render(BARS[:22]))
-        archive.writestr("X_202402.csv", render(BARS[22:]))
+        archive.writestr("X_202402.csv", render(BARS[22:43]))
         archive.writestr("status.txt", "No gaps.")
         archive.writestr("__MACOSX/._X_202401.csv", b"\0\5")
-    assert_same(load_bars(tmp_path / "X.zip"), BARS)
+    assert_same(load_bars(tmp_path / "X.zip"), BARS[:43])
 
 
 @pytest.mark.parametrize("method", ["to_parquet", "to_feather"])
@@ -116,40 +117,120 @@ def test_a_file_that_swells_absurdly_is_refused_early(tmp_path):
         read(tmp_path, gzip.compress(b"0" * 2**24) * 1000)
 
 
+YEARS = make_bars(600, "D", "2023-01-01")
+
+
 @pytest.mark.parametrize(
-    ("names", "symbol"),
+    ("files", "symbol"),
     [
-        (["BTCUSDT-1d-2024-01.csv", "BTCUSDT-1d-2024-02.csv"], "BTCUSDT-1d"),
-        (["x_jan.csv", "x_february.csv"], "x"),
-        (["x.csv", "x (1).csv"], "x"),
-        (["ETH/2024/part1.csv", "ETH/2024/part2.csv"], "ETH"),
-        (["old.csv", "new.csv"], "asset"),
-        (["2023/x.csv", "2024/x.csv"], "x"),
+        ({"BTCUSDT-1d-2024-01.csv": "2024-01", "BTCUSDT-1d-2024-02.csv": "2024-02"}, "BTCUSDT-1d"),
+        ({"x_60_202401.csv": "2024-01", "x_60_202402.csv": "2024-02"}, "x"),
+        ({"x_jan.csv": "2024-01", "x_February.csv": "2024-02"}, "x"),
+        ({"x_2024Q1.csv": "2024-03", "x_2024Q2.csv": "2024-04"}, "x"),
+        ({"x-2024-01-01.csv": "2024-01-01", "x-2024-01-02.csv": "2024-01-02"}, "x"),
+        ({"x_31.12.2023.csv": "2023-12-31", "x_01.01.2024.csv": "2024-01-01"}, "x"),
+        ({"x_2023-01-01_2023-12-31.csv": "2023", "x_2024-01-01_2024-08-22.csv": "2024"}, "x"),
+        ({"x.csv": "2023", "x (1).csv": "2024"}, "x"),
+        ({"ETH/2024/part1.csv": "2024-01", "ETH/2024/part2.csv": "2024-02"}, "ETH"),
+        ({"ETH/2024/month=1/0.csv": "2024-01", "ETH/2024/month=2/0.csv": "2024-02"}, "ETH"),
+        ({"ETH/2023.csv": "2023", "ETH/2024.csv": "2024"}, "ETH"),
+        ({"2023/x.csv": "2023", "2024/x.csv": "2024"}, "x"),
     ],
 )
-def test_months_of_one_symbol_are_joined(tmp_path, names, symbol):
+def test_periods_of_one_symbol_are_joined(tmp_path, files, symbol):
     folder = tmp_path / "data [old]"
-    write(folder, dict(zip(names, [BARS[:30], BARS[29:]], strict=True)))
+    write(folder, {name: YEARS.loc[period:period] for name, period in files.items()})
     bars = load_bars(folder / "**/*.csv")
-    assert_same(bars, BARS)
+    assert_same(bars, YEARS.loc[slice(*files.values())])
     assert bars.attrs["symbol"] == symbol
 
 
+def test_a_month_may_run_a_day_into_the_next(tmp_path):
+    write(tmp_path, {"x_2024_01.csv": YEARS.loc["2023-12-31":"2024-02-01"], "x_2024_02.csv": YEARS.loc["2024-02"]})
+    assert_same(load_bars(tmp_path), YEARS.loc["2023-12-31":"2024-02"])
+
+
+@pytest.mark.parametrize("halves", [False, True], ids=["at the same times", "one after the other"])
 @pytest.mark.parametrize(
-    ("names", "symbols"),
+    ("names", "expected"),
     [
-        (["AAA.csv", "MAR.csv"], ["AAA", "MAR"]),
-        (["gold.csv", "oil.csv"], ["gold", "oil"]),
-        (["000001.SZ.csv", "600519.SS.csv"], ["000001.SZ", "600519.SS"]),
-        (["2002.TW.csv", "2330.TW.csv"], ["2002.TW", "2330.TW"]),
-        (["AAA/daily.csv", "BBB/daily.csv"], ["AAA", "BBB"]),
-        (["AAA-2024-01.csv", "BBB-2024-01.csv"], ["AAA", "BBB"]),
+        ("AAA MAR", None),
+        ("MAR NOV", None),
+        ("2010 2020", None),
+        ("CL_2024_03 CL_2024_06", None),
+        ("CL_1 CL_2", None),
+        ("C.A CA", None),
+        ("new old", None),
+        ("000001.SZ 600519.SS", None),
+        ("2002.TW 2330.TW", None),
+        ("AAA/daily BBB/daily", ["AAA", "BBB"]),
+        ("AAA-2024-01 BBB-2024-01", ["AAA", "BBB"]),
     ],
 )
-def test_files_of_different_symbols_stay_apart(tmp_path, names, symbols):
-    write(tmp_path, dict(zip(names, [BARS, OTHER], strict=True)))
-    assert list(load_bars(tmp_path / "**/*.csv")) == symbols
-    assert_same(load_bars(tmp_path / "**/*.csv", symbol=symbols[1]), OTHER)
+def test_files_of_different_symbols_stay_apart(tmp_path, names, expected, halves):
+    frames, expected = [BARS[:35], BARS[35:]] if halves else [BARS, OTHER], expected or names.split()
+    write(tmp_path, {f"{name}.csv": bars for name, bars in zip(names.split(), frames, strict=True)})
+    assert list(load_bars(tmp_path / "**/*.csv")) == expected
+    assert_same(load_bars(tmp_path / "**/*.csv", symbol=expected[1]), frames[1])
+
+
+def test_a_table_of_paths_joins_what_names_do_not(tmp_path):
+    write(tmp_path, {"x_2024_01.csv": BARS[:40], "x_2024_02.csv": BARS[40:]})
+    assert "x_2024_01.csv do not lie in a period" in notes(load_bars(tmp_path)["x_2024_01"])
+    assert_same(load_bars({"X": tmp_path / "x_*.csv"}), BARS)
+
+
+def test_tickers_that_differ_by_a_mark_are_two(tmp_path):
+    text = BARS.assign(ticker=["CA"] * 35 + ["C.A"] * 35).to_csv()
+    assert list(read(tmp_path, text)) == ["CA", "C.A"]
+    assert_same(read(tmp_path, text, symbol="C.A"), BARS[35:])
+
+
+def test_choosing_many_symbols_compares_each_name_once(monkeypatch):
+    found, calls, bare_symbol = [f"s{number}_daily" for number in range(300)], [], symbols.bare_symbol
+    monkeypatch.setattr(symbols, "bare_symbol", lambda name: calls.append(name) or bare_symbol(name))
+    chosen = symbols.select(found, [f"S{number}" for number in range(150)], "the files", ())
+    assert list(chosen) == found[:150]
+    assert len(calls) < 10 * len(found)
+
+
+def write_workbook(path, sheets):
+    """The least that an OpenDocument spreadsheet must hold."""
+
+    def cell(value):
+        if isinstance(value, str):
+            return f'<table:table-cell office:value-type="string"><text:p>{value}</text:p></table:table-cell>'
+        if isinstance(value, pd.Timestamp):
+            return f'<table:table-cell office:value-type="date" office:date-value="{value:%Y-%m-%dT%H:%M:%S}"/>'
+        return f'<table:table-cell office:value-type="float" office:value="{value}"/>'
+
+    content = "".join(
+        f'<table:table table:name="{name}">'
+        + "".join(f"<table:table-row>{''.join(map(cell, row))}</table:table-row>" for row in rows)
+        + "</table:table>"
+        for name, rows in sheets.items()
+    )
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f"<office:spreadsheet>{content}</office:spreadsheet>")
+    return path
+
+
+def test_a_workbooks_bars_are_found_among_its_sheets_titles_and_totals(tmp_path):
+    def sheet(bars):
+        return [["Prices"], ["Date", *bars.columns], *bars.itertuples(), ["Total", 1, 2, 3, 4, 5]]
+
+    hours, about = make_bars(50, "h"), [["Mean", 4.5], ["Count", 70]]
+    assert_same(load_bars(write_workbook(tmp_path / "a.ods", {"About": about, "Data": sheet(hours)})), hours)
+    frames = load_bars(write_workbook(tmp_path / "b.ods", {"A": sheet(BARS), "About": about, "B": sheet(OTHER)}))
+    assert list(frames) == ["A", "B"]
+    assert_same(frames["B"], OTHER)
+
+
+def test_json_with_candles_for_each_symbol(tmp_path):
+    splits = [{"date": "2024-01-02", "ratio": 2}]
+    assert list(read(tmp_path, json.dumps({"bars": {"A": RECORDS, "B": RECORDS}, "splits": splits}))) == ["A", "B"]
 
 
 def test_a_short_file_takes_the_day_order_of_its_glob(tmp_path):

@@ -72,7 +72,7 @@ def test_extra_columns_follow_their_rows():
 
 def test_an_adjusted_close_is_applied_once():
     frame = BARS.assign(**{"Adj Close": BARS["close"] / 2})
-    assert_same(as_frames(as_frames(frame))["asset"], BARS * [0.5, 0.5, 0.5, 0.5, 2])
+    assert_same(as_frames(as_frames(frame))["asset"], BARS * [0.5, 0.5, 0.5, 0.5, 1])
     assert_same(as_frames(as_frames(frame, adjust=False))["asset"], BARS)
 
 

@@ -1,6 +1,7 @@
 import pandas as pd
 import pytest
 
+from engine import as_frames, load_bars
 from engine.errors import UserError
 from tests.data.samples import assert_same, make_bars, notes, read, render
 
@@ -64,6 +65,38 @@ def test_spreadsheet_serials_and_rounded_epochs(tmp_path):
         times(tmp_path, ["1.70407E+12", "1.70415E+12"])
     with pytest.raises(UserError, match="neither a date nor an epoch"):
         times(tmp_path, [1, 2, 3])
+
+
+@pytest.mark.parametrize("stamps", [[34_200_000, 34_260_000], [34_200, 34_260], ["09:30:00", "09:31:00"]])
+def test_times_of_day_take_their_date_from_the_files_name_or_are_refused(tmp_path, stamps):
+    assert times(tmp_path, stamps, name="20131007_trade.csv") == ["2013-10-07 09:30", "2013-10-07 09:31"]
+    with pytest.raises(UserError, match=r"times of day.*no date"):
+        times(tmp_path, stamps)
+
+
+def test_small_numbers_are_not_taken_for_1970(tmp_path):
+    with pytest.raises(UserError, match="neither a date nor an epoch"):
+        times(tmp_path, [34_200_017, 34_200_513])
+    assert times(tmp_path, [86_400 * 365, 86_400 * 366]) == ["1971-01-01", "1971-01-02"]
+
+
+@pytest.mark.parametrize("zone", ["America/New_York", "Australia/Sydney", "Asia/Jerusalem", "+05:30"])
+def test_intraday_bars_remember_a_zone_with_their_midnights(tmp_path, zone):
+    local = make_bars(900, "7h").tz_convert(zone)
+    for name, month in local.groupby(local.index.month):
+        month.to_csv(tmp_path / f"x_{name}.csv")
+    naive = read(tmp_path, local.tz_localize(None)[:99].to_csv(), timezone=zone)
+    for bars in (load_bars(tmp_path / "x_*.csv"), as_frames(local)["asset"], naive):
+        days = bars.index.tz_convert(bars.attrs["timezone"]).tz_localize(None)
+        assert days.equals(local.index.tz_localize(None)[: len(bars)])
+
+
+def test_daily_bars_remember_when_their_days_start(tmp_path):
+    bars = make_bars(10, "D")
+    assert read(tmp_path, bars.to_csv()).attrs.keys() == {"symbol", "notes"}
+    assert read(tmp_path, render(bars), timezone="Asia/Shanghai").attrs["day_offset"] == -8 * 3600 * 10**6
+    local = bars.tz_localize(None).tz_localize("Asia/Shanghai")
+    assert read(tmp_path, local.to_csv()).attrs["day_offset"] == -8 * 3600 * 10**6
 
 
 def test_offsets_that_change_with_summer_time(tmp_path):

@@ -8,9 +8,15 @@ import pytest
 from engine.data.load import load_bars
 from engine.errors import UserError
 from tests.conftest import ROOT
+from tests.data.samples import notes
 
-SPANISH = {"close": "Último", "open": "Apertura", "high": "Máximo", "low": "Mínimo"}
-NEED_AN_OPTION = {"investing_es_ibex.csv": {"columns": SPANISH}, "excel_us_ochl_spx_1m.csv": {"dayfirst": False}}
+# Without these, a file is refused, or else a note names the option.
+NEED_AN_OPTION = {
+    "excel_us_ochl_spx_1m.csv": {"dayfirst": False},
+    "netease_000938.csv": {"encoding": "gbk"},
+    "lean_spy_daily.zip": {"price_scale": 0.0001},
+    "lean_spy_20131007_trade.zip": {"price_scale": 0.0001, "timezone": "America/New_York"},
+}
 
 
 def labelled(*folders):
@@ -29,15 +35,18 @@ def assert_matches(bars, expected):
     for row, bar in ((0, expected["earliest"]), (-1, expected["latest"])):
         assert bars.index[row] == pd.to_datetime(bar["time"][:10] if daily else bar["time"], utc=True)
         prices = [bar[field] or bar["close"] for field in ("open", "high", "low", "close")]
-        assert bars.iloc[row].tolist() == [*prices, bar["volume"] or 0]
+        assert bars.iloc[row, :5].tolist() == [*prices, bar["volume"] or 0]
 
 
-@pytest.mark.parametrize(("name", "expected"), labelled("formats"))
+@pytest.mark.parametrize(("name", "expected"), labelled("formats", "failing"))
 def test_a_vendors_file_gives_its_values(shared_data, name, expected):
     options = NEED_AN_OPTION.get(name.split("/")[1], {})
     for option in options:
-        with pytest.raises(UserError, match=option):
-            load_bars(shared_data / name)
+        try:
+            said = notes(load_bars(shared_data / name))
+        except UserError as error:
+            said = str(error)
+        assert f"set {option}" in said
     bars = load_bars(shared_data / name, adjust=False, **options)
     if "symbols" in expected:
         assert list(bars) == list(expected["symbols"])
