@@ -1,13 +1,16 @@
-"""Buys an equal weight of each symbol after its first bar, and keeps it."""
+"""Holds an equal weight of each symbol, and trades again only when one lists or is delisted."""
+
+from collections.abc import Mapping
 
 from engine import Bar, Strategy
 
 
 class BuyAndHold(Strategy):
     def on_start(self) -> None:
-        self.unbought = {symbol for symbol, position in self.positions.items() if not position}
+        self.held = [symbol for symbol, position in self.positions.items() if position]
 
-    def on_bar(self, bar: Bar) -> None:
-        if bar.symbol in self.unbought:
-            self.unbought.remove(bar.symbol)
-            self.target(weight=1 / len(self.positions))
+    def on_bars(self, bars: Mapping[str, Bar]) -> None:
+        listed = self.listed
+        if listed != self.held:
+            self.held = listed
+            self.rebalance({symbol: 1 / len(listed) for symbol in listed})

@@ -1,6 +1,7 @@
 """Holds the symbols that rose most, in equal weights, and chooses again every `every` timestamps."""
 
-from datetime import datetime
+import math
+from collections.abc import Mapping
 
 from engine import Bar, Count, Strategy
 
@@ -13,24 +14,11 @@ class MomentumRotation(Strategy):
     def on_start(self) -> None:
         self.warmup = self.lookback
         self.momentum = self.indicator(lambda bars: bars["close"] / bars["close"].shift(self.lookback) - 1)
-        self.last_time: datetime | None = None
         self.timestamps = 0
-        self.last_seen = dict.fromkeys(self.histories, -1)
 
-    def on_bar(self, bar: Bar) -> None:
-        # Every symbol's bar is in before the first on_bar of a timestamp, so that call can decide for all.
-        if bar.time == self.last_time:
-            return
-        self.last_time = bar.time
+    def on_bars(self, bars: Mapping[str, Bar]) -> None:
         if self.timestamps % self.every == 0:
-            self.rebalance()
+            known = [symbol for symbol in self.listed if not math.isnan(self.momentum[symbol][-1])]
+            ranked = sorted([(-self.momentum[symbol][-1], symbol) for symbol in known])
+            self.rebalance({symbol: 1 / self.top for _, symbol in ranked[: self.top]})
         self.timestamps += 1
-
-    def rebalance(self) -> None:
-        seen = {symbol: len(history) for symbol, history in self.histories.items()}
-        # One with no bar since the last rebalance has stopped trading.
-        listed = [symbol for symbol, count in seen.items() if count > max(self.lookback, self.last_seen[symbol])]
-        self.last_seen = seen
-        leaders = set(sorted(listed, key=lambda symbol: -self.momentum[symbol][-1])[: self.top])
-        for symbol in seen:
-            self.target(weight=1 / self.top if symbol in leaders else 0, symbol=symbol)

@@ -9,6 +9,8 @@ from tests.offline import network_guard
 ROOT = Path(__file__).resolve().parents[1]
 
 network_guard.install()
+# Each test has a cache of its own, but compiling the kernel again for each would take too long.
+os.environ.setdefault("NUMBA_CACHE_DIR", str(ROOT / ".numba_cache"))
 # Python subprocesses find tests/offline/sitecustomize.py, which installs the guard in them too.
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "tests/offline"), os.environ.get("PYTHONPATH")]))
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.core.ledger import Ledger
-from engine.kernel.marks import worth
+from engine.kernel.instrument import worth
 from engine.market.tape import Tape
 
 Curve = NDArray[np.float64]
@@ -40,13 +40,7 @@ def exposure_curves(tape: Tape, ledger: Ledger) -> Exposure:
 
 
 def cash_curve(ledger: Ledger) -> Curve:
-    steps, cash = ledger.fills["step"], ledger.fills["cash"]
-    if len(ledger.interest):
-        # A timestamp's interest is charged before its fills.
-        steps = np.concatenate([ledger.interest["step"], steps])
-        order = np.argsort(steps, kind="stable")
-        steps, cash = steps[order], np.concatenate([ledger.interest["cash"], cash])[order]
-    return _held_between(ledger, ledger.opening_cash, steps, cash)
+    return _held_between(ledger, ledger.opening_cash, ledger.entries["step"], ledger.entries["cash"])
 
 
 def position_curve(ledger: Ledger, slot: int, fills: NDArray[np.void]) -> Curve:
@@ -74,7 +68,7 @@ def fills_by_slot(ledger: Ledger) -> dict[int, NDArray[np.void]]:
 
 
 def _value_curve(tape: Tape, ledger: Ledger, slot: int, fills: NDArray[np.void]) -> Curve:
-    value: Any = worth(position_curve(ledger, slot, fills), close_curve(tape, ledger, slot))  # type: ignore[arg-type]
+    value: Any = worth(1.0, position_curve(ledger, slot, fills), close_curve(tape, ledger, slot))
     return np.asarray(value)
 
 

@@ -21,8 +21,7 @@ from engine.analysis.trades import match_lots
 from engine.analysis.verdict import Verdict, judge
 from engine.core.ledger import Ledger
 from engine.core.settings import BrokerSettings
-from engine.kernel.marks import worth
-from engine.kernel.state import MARGIN_CALL, NEVER, REJECTED
+from engine.kernel.state import INTEREST, MARGIN_CALL, NEVER, REJECTED
 from engine.market.calendars import periods_per_year
 from engine.market.tape import Tape
 from engine.market.timeframes import DAY, YEAR
@@ -123,7 +122,7 @@ class Performance:
 
     @property
     def starting_equity(self) -> float:
-        return self.ledger.opening_cash + sum(worth(*held) for held in self.ledger.opening_positions.values())
+        return self.ledger.opening_equity
 
     @property
     def total_return(self) -> float:
@@ -178,7 +177,7 @@ class Performance:
 
     @cached_property
     def trips(self) -> NDArray[np.void]:
-        parents = np.concatenate([[0], self.ledger.order_column("parent_id", np.int64)])
+        parents = np.concatenate([[0], self.ledger.orders["parent_id"]])
         return find_round_trips(self.tape, self.ledger, parents)
 
     # The comparison
@@ -288,7 +287,7 @@ class Performance:
     def _money(self) -> dict[str, Any]:
         ledger, lots = self.ledger, self.lots
         closed = lots["exit_order"] > 0
-        interest = float(ledger.interest["amount"].sum())
+        interest = float(ledger.entries_of(INTEREST)["fee"].sum())
         return {
             "starting_equity": self.starting_equity,
             "final_equity": ledger.final_equity,
@@ -347,8 +346,8 @@ class Performance:
         return {
             "fills": len(ledger.fills),
             "orders": len(ledger.orders),
-            "rejected": int(np.count_nonzero(ledger.order_column("state", np.int8) == REJECTED)),
-            "forced_exits": int(np.count_nonzero(ledger.order_column("cause", np.int8) == MARGIN_CALL)),
+            "rejected": int(np.count_nonzero(ledger.orders["status"] == REJECTED)),
+            "forced_exits": int(np.count_nonzero(ledger.orders["cause"] == MARGIN_CALL)),
             "trades": len(pnl),
             "win_rate": ratio(int(np.count_nonzero(pnl > 0)), len(pnl)),
             "profit_factor": ratio(float(pnl[pnl > 0].sum()), -float(pnl[pnl < 0].sum())),

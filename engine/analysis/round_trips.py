@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from engine.analysis.curves import fills_by_slot
 from engine.analysis.trades import _bracketed
-from engine.core.ledger import FILL, Ledger
+from engine.core.ledger import Ledger
 from engine.market.tape import Tape
 
 TRIP = np.dtype(
@@ -18,7 +18,7 @@ TRIP = np.dtype(
 
 def find_round_trips(tape: Tape, ledger: Ledger, parents: NDArray[np.int64]) -> NDArray[np.void]:
     parts = [_bracketed(tape, ledger, slot, fills) for slot, fills in fills_by_slot(ledger).items()]
-    fills = np.concatenate(parts) if parts else np.empty(0, FILL)
+    fills = np.concatenate(parts) if parts else ledger.fills[:0]
     after = fills["position"]
     before = np.concatenate([[0.0], after])[:-1]
     reverses = before * after < 0

@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from engine.core.ledger import Ledger
-from engine.kernel.state import FILLED, PROTECTED_UNITS, REASONS, STATUSES, TARGET_UNITS, TARGET_WEIGHT, WEIGHT
+from engine.kernel.state import FILLED, LEG_UNITS, REASONS, STATUSES, TARGET_UNITS, TARGET_WEIGHT, WEIGHT
 from engine.market.series import time_index
 from engine.market.tape import Tape
 
@@ -24,25 +24,23 @@ def fills_table(tape: Tape, ledger: Ledger) -> pd.DataFrame:
             "price": fills["price"],
             "fee": fills["fee"],
             "liquidity": _labels(("taker", "maker"), fills["maker"]),
-            "order_id": fills["order_id"],
+            "order_id": fills["order_id"].astype(np.int64),
             "tag": _tags(ledger, fills["order_id"]),
         }
     )
 
 
 def orders_table(tape: Tape, ledger: Ledger) -> pd.DataFrame:
-    ids, sizing, state = (ledger.order_column(name, np.int64) for name in ("id", "sizing", "state"))
-    amount, filled, limit, stop = (
-        ledger.order_column(name, np.float64) for name in ("amount", "filled", "limit_price", "stop_price")
-    )
-    unfilled_qty = np.where(sizing <= PROTECTED_UNITS, filled + amount, np.nan)
+    ids, sizing, state = (ledger.orders[name] for name in ("id", "sizing", "status"))
+    amount, filled, limit, stop = (ledger.orders[name] for name in ("amount", "filled", "limit", "stop"))
+    unfilled_qty = np.where(sizing <= LEG_UNITS, filled + amount, np.nan)
     kind = np.where(sizing >= TARGET_UNITS, 4, (limit > 0) + 2 * (stop > 0))
     return pd.DataFrame(
         {
-            "order_id": ids,
-            "time": _times(tape, ledger.order_column("step", np.int64)),
-            "symbol": _labels(tape.symbols, ledger.order_column("slot", np.int64)),
-            "side": _labels(("sell", "buy"), ledger.order_column("direction", np.int64) > 0),
+            "order_id": ids.astype(np.int64),
+            "time": _times(tape, ledger.orders["step"]),
+            "symbol": _labels(tape.symbols, ledger.orders["slot"]),
+            "side": _labels(("sell", "buy"), ledger.orders["side"] > 0),
             "type": _labels(("market", "limit", "stop", "stop_limit", "target"), kind),
             "qty": np.where(state == FILLED, filled, unfilled_qty),
             "weight": np.where((sizing == WEIGHT) | (sizing == TARGET_WEIGHT), amount, np.nan),
@@ -50,8 +48,8 @@ def orders_table(tape: Tape, ledger: Ledger) -> pd.DataFrame:
             "stop": np.where(stop > 0, stop, np.nan),
             "filled": filled,
             "status": _labels(STATUSES, state),
-            "reason": _labels(REASONS, ledger.order_column("cause", np.int64)),
-            "parent_id": ledger.order_column("parent_id", np.int64),
+            "reason": _labels(REASONS, ledger.orders["cause"]),
+            "parent_id": ledger.orders["parent_id"].astype(np.int64),
             "tag": _tags(ledger, ids),
         }
     )
@@ -87,4 +85,4 @@ def _labels(names: Sequence[str], codes: NDArray[Any]) -> Any:
 
 
 def _tags(ledger: Ledger, order_ids: NDArray[Any]) -> Any:
-    return _labels(["", *ledger.tags], order_ids if any(ledger.tags) else np.zeros(len(order_ids)))
+    return _labels(ledger.labels, np.append(0, ledger.orders["tag"])[order_ids])

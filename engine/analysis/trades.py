@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.analysis.curves import close_curve, fills_by_slot
-from engine.core.ledger import FILL, Ledger
+from engine.core.ledger import Ledger
 from engine.market.tape import Tape
 
 # `qty` is signed. A lot still open is "closed" at the last close, with no exit fee and `exit_order` 0.
@@ -28,13 +28,13 @@ def match_lots(tape: Tape, ledger: Ledger) -> NDArray[np.void]:
 
 def _bracketed(tape: Tape, ledger: Ledger, slot: int, fills: NDArray[np.void]) -> NDArray[np.void]:
     """The fills, between a free one that opens any position carried in and a free one that closes what is left."""
-    carried, price = ledger.opening_positions.get(slot, (0.0, 0.0))
+    carried, price, _ = ledger.opening_positions.get(slot, (0.0, 0.0, 0.0))
     left = fills["position"][-1] if len(fills) else carried
     closes = close_curve(tape, ledger, slot)
-    rows = np.zeros(len(fills) + 2, FILL)
+    rows = np.zeros(len(fills) + 2, fills.dtype)
     rows[1:-1] = fills
-    rows[0] = (max(ledger.first_step - 1, 0), slot, 0, carried, price, 0.0, False, 0.0, carried)
-    rows[-1] = (ledger.last_step, slot, 0, -left, closes[-1] if len(closes) else price, 0.0, False, 0.0, 0.0)
+    rows[0] = (max(ledger.first_step - 1, 0), slot, 0, 0, False, carried, price, 0.0, 0.0, carried, 0.0)
+    rows[-1] = (ledger.last_step, slot, 0, 0, False, -left, closes[-1] if len(closes) else price, 0.0, 0.0, 0.0, 0.0)
     return rows[0 if carried else 1 : None if left else -1]
 
 

@@ -1,242 +1,360 @@
-"""One account's orders and their fates. The arithmetic is the kernel's."""
+"""Python's side of one account: it shows the kernel a tape, passes calls on, and turns records into objects.
 
-from collections.abc import Callable
+Every rule is the kernel's, and so is the order of events inside a timestamp.
+"""
 
-from engine.core import brackets, inside
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.core import mistakes, runtime
 from engine.core.events import Fill, Rejection
-from engine.core.lane import NO_BAR, Lane, Lanes
-from engine.core.ledger import FillLog, FillRow, InterestRow, Ledger, pack_fill
-from engine.core.orders import Order
-from engine.core.settings import BrokerSettings, market_rules, open_account
-from engine.kernel import state
-from engine.kernel.execution import match_alone
-from engine.kernel.margin import years_between
-from engine.kernel.marks import mark
-from engine.kernel.phases import match_close, match_timestamp, refuse_wiped_out, retarget
-from engine.kernel.sizing import aim_at_close
-from engine.kernel.state import EXPIRED, NEVER, OPEN, REJECTED, TIME_RAN_OUT
+from engine.core.ledger import Carried, Ledger
+from engine.core.orders import Order, Trade
+from engine.core.settings import BrokerSettings, account_rules, cash_rates, instrument
+from engine.core.tables import Tables, address_of
+from engine.errors import did_you_mean
+from engine.kernel import step
+from engine.kernel.accounting import bars_held, basis, equity, free_cash, open_profit
+from engine.kernel.book import newest_open, older_open
+from engine.kernel.records import dtype_of
+from engine.kernel.requests import NEEDS_ROOM
+from engine.kernel.state import BY_STRATEGY, FOREVER, NEVER, ON_FILL, ON_REJECT, Target
+from engine.market.series import FIELDS, BarSeries
 from engine.market.tape import Tape
+
+TARGET = dtype_of(Target)
+NUMBERS = frozenset(mistakes.NUMBERS)
+WORDS = {"at": "close", "good_for": "day"}
+KEYWORDS = NUMBERS | {"at", "reduce_only", "post_only", "oco", "tag"}
 
 
 class Broker:
-    def __init__(self, settings: BrokerSettings, tape: Tape) -> None:
-        self.tape = tape
-        self.account = open_account(settings)
-        self.lanes = [
-            Lane(slot, **market_rules(settings, symbol), bar=NO_BAR, symbol=symbol)
-            for slot, symbol in enumerate(tape.symbols)
-        ]
-        self.lane_of = {lane.symbol: lane for lane in self.lanes}
-        self.orders: list[Order] = []
-        self.fills = FillLog()
-        self.interest: list[InterestRow] = []
-        self.open_count = 0
-        # Events wait here for the strategy, and are made only if it listens.
-        self.notices: list[Fill | Rejection] = []
-        self.reports_fills = self.reports_rejections = False
-        self.on_change: Callable[[Order], object] | None = None  # told of each order that fills, ends or moves
-        self.due: list[Order] = []  # the orders that the timestamp being matched may reach
-        self.due_at_close: list[Order] = []
-        self.new_legs: list[Order] = []
-        self._marked = (NEVER, 0, 0.0)
+    """An account that trades `tape` from `first_step` on. `settings` must be settled against that tape."""
 
-    def turn_to(self, step: int) -> Lanes:
-        """Jump to `step`, over timestamps with nothing to match, and return the lanes with a bar there."""
-        self.account.step = step
-        for lane, series, rows in zip(self.lanes, self.tape.series, self.tape.rows_before(step + 1), strict=True):
-            if rows:
-                lane.bar = series.bar(rows - 1)
-                lane.step = int(self.tape.times.searchsorted(series.times[rows - 1]))
-        return [lane for lane in self.lanes if lane.step == step]
+    def __init__(self, settings: BrokerSettings, tape: Tape, first_step: int = 0) -> None:
+        self.settings, self.tape, self.first_step = settings, tape, first_step
+        self.slots = {symbol: slot for slot, symbol in enumerate(tape.symbols)}
+        self.tables = tables = Tables(tape.symbols)
+        self._attach()
+        shared = None if settings.tables() else instrument(settings, "")
+        instruments = [shared or instrument(settings, symbol) for symbol in tape.symbols]
+        for slot, rules in enumerate(instruments):
+            self.state.assets[slot].instrument = rules
+        tables.assets["instrument"]["is_watched"] = [symbol in tape.watched for symbol in tape.symbols]
+        self.state.settings = account_rules(settings, [shared] if shared else instruments)
+        self.state.settings.interest_from = first_step
+        self.account.cash = self.opening_cash = self.opening_equity = settings.cash
+        self.opening_positions: dict[int, Carried] = {}
+
+        # The driver moves `now`. It need not call `match` before `wake`: any call catches up first.
+        self.now = first_step - 1
+        self.wake = 0
+        self.handles: dict[int, Order] = {}  # so that an order is always the same object
+        self.uses_sessions = False
+        self._sessions_checked: set[str] = set()
+        self.take_bars()
+        if first_step:
+            step.turn_to(self.state, self.now)
+
+    def _attach(self) -> None:
+        self.state, self.address = self.tables.state, self.tables.address
+        self.account, self.request = self.state.account, self.state.request
+        self.compiled_call = runtime.compiled_call() if runtime.is_loaded() else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        attached = ("state", "address", "account", "request", "compiled_call", "_shown")
+        return {name: value for name, value in vars(self).items() if name not in attached}
+
+    def __setstate__(self, values: dict[str, Any]) -> None:
+        vars(self).update(values)
+        self._attach()
+        self.take_bars()
+
+    def take_bars(self) -> None:
+        """Show the kernel the tape as it is now. Call it again whenever the tape has grown."""
+        tape, timeline, columns = self.tape, self.state.timeline, self.tables.assets["columns"]
+        self._shown: list[NDArray[Any]] = []  # what the kernel points at must stay alive
+        columns["rows"] = [len(series) for series in tape.series]
+        columns["first_volume_row"] = [_first_volume_row(series) for series in tape.series]
+        for name in ("times", *FIELDS):
+            columns[name] = [self._address(getattr(series, name)) for series in tape.series]
+        delistings = tape.delisting_steps if len(tape.series) > 1 else np.full(1, -1)
+        columns["delisting_step"] = np.where(delistings >= 0, delistings, NEVER)
+        events = [delistings[delistings >= 0], np.array([FOREVER])]
+        for slot, series in enumerate(tape.series):
+            for name, values in self._event_columns(series):
+                columns[name][slot] = self._address(values)
+                if name != "mark":
+                    events.append(tape.times.searchsorted(series.times[np.abs(values) > 0]))
+        event_steps = np.unique(np.concatenate(events))
+        timeline.length = len(tape)
+        timeline.next_event = int(event_steps.searchsorted(self.account.step, "right"))
+        self._show("times", tape.times)
+        self._show("event_steps", event_steps)
+        if self.settings.cash_rate:
+            self._show("cash_rate", cash_rates(self.settings, tape.times))
+        if self.uses_sessions:
+            self.use_sessions()
+        self.wake = 0
+
+    def use_sessions(self) -> None:
+        """For orders at the close and day orders. Other runs are spared the calendar."""
+        self.uses_sessions = True
+        self._show("ends_session", self.tape.ends_session)
+        self._show("session_ends", self.tape.session_ends)
+
+    def _event_columns(self, series: BarSeries) -> list[tuple[str, NDArray[np.float64]]]:
+        names = {"spot": ("cash_dividend", "split_ratio"), "perpetual": ("funding", "mark"), "future": ()}
+        columns, wanted = series.columns(), names[self.settings.of("kind", series.symbol)]
+        return [(name, np.asarray(columns[name], np.float64)) for name in wanted if name in columns]
+
+    def _address(self, values: NDArray[Any]) -> int:
+        self._shown.append(np.ascontiguousarray(values))
+        return address_of(self._shown[-1])
+
+    def _show(self, name: str, values: NDArray[Any]) -> None:
+        self._address(values)
+        self.tables.point("timeline", name, self._shown[-1])
+
+    def match(self) -> None:
+        """Match the orders against every timestamp through `now`."""
+        self.wake = self.call(step.STEP)
+
+    def follow(self, sizing: int, steps: NDArray[Any], slots: NDArray[Any], amounts: NDArray[Any], last: int) -> None:
+        """Trade through step `last`, setting each target after its step. They come in the order of those steps."""
+        targets = np.empty(len(steps), TARGET)
+        targets["step"], targets["slot"], targets["amount"] = steps, slots, amounts
+        plan = self.state.plan
+        plan.count, plan.done, plan.sizing = len(targets), 0, sizing
+        self.tables.point("plan", "targets", targets)
+        self.now = last
+        try:
+            self.wake = self.call(step.FOLLOW)
+        finally:
+            plan.count = 0
+
+    def call(self, action: int, slot: int = 0) -> int:
+        """Do one of `engine.kernel.step`'s actions at `now`, with the arguments in `request`."""
+        if self.compiled_call:
+            outcome = self.compiled_call(self.address, action, self.now, slot)
+        else:
+            outcome = self._interpret(action, slot)
+        if outcome >= 0:
+            return outcome
+        if outcome != NEEDS_ROOM:
+            raise self.refusal(outcome, slot)
+        self.make_room()
+        return self.call(action, slot)
+
+    def _interpret(self, action: int, slot: int) -> int:
+        """A long way is taken in stages, after any of which the compiled kernel can take over."""
+        state, stage = self.state, 16
+        while True:
+            before, until = state.work, self.account.step + stage
+            arrives = until >= self.now
+            outcome = step.call(state, action, self.now, slot) if arrives else step.call(state, step.FOLLOW, until, 0)
+            if runtime.compiling_pays(state.work - before, state.work, self._progress()):
+                self.compile()
+                return outcome if arrives else self.call(action, slot)
+            if arrives or outcome < 0:
+                return outcome
+            stage += stage // 4
+
+    def compile(self) -> None:
+        self.compiled_call = runtime.compiled_call()
+
+    def make_room(self) -> None:
+        self.tables.make_room(self._progress())
+
+    def _progress(self) -> float:
+        return (self.account.step + 2 - self.first_step) / (len(self.tape) + 1 - self.first_step)
+
+    def refusal(self, mistake: int, slot: int) -> ValueError:
+        close = self.state.assets[slot].bar.close
+        return ValueError(mistakes.describe(mistake, self.state.refused, self.tape.symbols[slot], close))
+
+    def place(self, action: int, slot: int) -> Order | None:
+        """An action that gives an order's id, or 0."""
+        order_id = self.call(action, slot)
+        self.wake = 0
+        return self.order(order_id) if order_id else None
+
+    def order(self, order_id: int) -> Order:
+        if order_id not in self.handles:
+            self.handles[order_id] = Order(self.tables, order_id)
+        return self.handles[order_id]
+
+    def target(self, slot: int, **arguments: Any) -> Order | None:
+        self.ask("target", arguments)
+        return self.place(step.SET_TARGET, slot)
+
+    def ask(self, method: str, arguments: dict[str, Any]) -> None:
+        """Write the keywords of a strategy's call into `request`. The kernel checks the numbers."""
+        request = self.request
+        try:
+            for name, value in arguments.items():
+                if name in NUMBERS and type(value) is float:
+                    setattr(request, name, value)
+                elif name not in KEYWORDS:
+                    raise TypeError(f"{method}() takes no keyword {name!r}; {did_you_mean(name, KEYWORDS)}")
+                elif value is not None:
+                    self._ask_for(name, value)
+        except BaseException:
+            self.forget_request()
+            raise
+
+    def _ask_for(self, name: str, value: Any) -> None:
+        if name in ("tag", "oco"):
+            setattr(self.request, "group" if name == "oco" else name, self.tables.number(value) if value else 0)
+        elif name in ("reduce_only", "post_only"):
+            setattr(self.request, name, bool(value))
+        elif name == "at" or (name == "good_for" and isinstance(value, str)):
+            self.need_sessions(name, value)
+            setattr(self.request, "at_close" if name == "at" else "for_day", True)
+        else:
+            try:
+                setattr(self.request, name, float(value))
+            except (TypeError, ValueError, OverflowError):
+                raise ValueError(f"{name} must be a number, not {value!r:.60}") from None
+
+    def need_sessions(self, name: str, value: str) -> None:
+        """For `at="close"` or `good_for="day"`."""
+        if value != WORDS[name]:
+            raise ValueError(f'{name} can be "{WORDS[name]}", but not {value!r}')
+        if name not in self._sessions_checked:
+            if name == "at":
+                self.tape.require_calendar('at="close"')
+            else:
+                self.tape.check_day_cut()
+            self._sessions_checked.add(name)
+            self.use_sessions()
+
+    def forget_request(self) -> None:
+        self.state.request = self.state.blank_request
+
+    def cancel(self, order: Order, cause: int = BY_STRATEGY) -> None:
+        if order.tables is self.tables:
+            self.request.order_id, self.request.cause = order.id, cause
+            self.call(step.CANCEL)
+
+    def cancel_all(self, slot: int, cause: int = BY_STRATEGY) -> None:
+        self.request.cause = cause
+        self.call(step.CANCEL_ALL, slot)
+
+    def match_close(self) -> None:
+        """With `market_fill = "close"`, trade the targets of this timestamp together."""
+        if self.account.target_count:
+            self.call(step.MATCH_CLOSE)
+
+    def open_orders(self, slot: int) -> list[Order]:
+        """Oldest first."""
+        state, orders = self.state, []
+        order_id = newest_open(state, state.assets[slot])
+        while order_id:
+            orders.append(self.order(order_id))
+            order_id = older_open(state, state.orders[order_id])
+        return orders[::-1]
+
+    def all_orders(self) -> list[Order]:
+        slots = np.flatnonzero(self.tables.assets["book"]["open_count"]).tolist()
+        return sorted((order for slot in slots for order in self.open_orders(slot)), key=lambda order: order.id)
+
+    def active_slots(self) -> set[int]:
+        """The symbols with a position or an open order."""
+        assets = self.tables.assets
+        return set(np.flatnonzero((assets["position"]["qty"] != 0) | (assets["book"]["open_count"] > 0)).tolist())
+
+    def positions(self) -> dict[str, float]:
+        """Those that are not zero."""
+        held = self.tables.assets["position"]["qty"]
+        return {self.tape.symbols[slot]: float(held[slot]) for slot in np.flatnonzero(held)}
 
     def equity(self) -> float:
         """At the latest closes."""
-        step, fills, equity = self._marked
-        if step != self.account.step or fills != len(self.fills.packed):
-            equity = mark(self.account, self.lanes, False)
-            self._marked = (self.account.step, len(self.fills.packed), equity)
-        return equity
+        self.call(step.MARK)
+        return equity(self.account)
 
-    def submit(self, lane: Lane, order: Order) -> None:
-        """Take a strategy's order, whose id is the next."""
-        self.orders.append(order)  # `admit`, without the call
-        lane.watched[order.id] = order
-        self.open_count += 1
-        if self.account.wiped_out_step != NEVER:
-            refuse_wiped_out(order, self)
-        elif order.limit_price == 0.0 and not order.armed:
-            order.queued = lane.target_id > 0 and self.orders[lane.target_id - 1].state == OPEN
-            lane.market[order.id] = order
-            if self.account.fills_at_close:
-                self.due_at_close.append(order)
-                self.match_close()
+    def free_cash(self) -> float:
+        return free_cash(self.account)
 
-    def target(self, lane: Lane, sizing: int, amount: float) -> Order | None:
-        count = len(self.orders)
-        if sizing == state.TARGET_WEIGHT:
-            self.account.target_equity = self.equity()
-        order_id = retarget(self.account, lane, self.orders, self, sizing, amount, not lane.market)
-        if order_id > count and self.account.fills_at_close:
-            self.due_at_close.append(self.orders[-1])  # filled together, so that a rebalance sells first
-        return self.orders[order_id - 1] if order_id else None
+    def trade(self, slot: int) -> Trade | None:
+        asset = self.state.assets[slot]
+        position = asset.position
+        if not position.qty:
+            return None
+        self.call(step.UPDATE_TRADE, slot)
+        entry_time = self.tape.time_at(max(position.entry_step, 0))
+        bars = bars_held(self.state, asset)
+        return Trade(position.entry_price, entry_time, bars, open_profit(asset), position.best_price)
 
-    def cancel(self, order: Order) -> None:
-        ours = order.id <= len(self.orders) and self.orders[order.id - 1] is order
-        if ours and order.state == OPEN and order.cause != state.MARGIN_CALL:
-            self.withdraw(order, state.BY_STRATEGY)
+    def take_notices(self) -> list[tuple[int, int, int]]:
+        """The kind, order id and ledger row of each thing that `listens_for` asked about, since the last call."""
+        notices: list[tuple[int, int, int]] = self.tables.notices[: self.account.notice_count].tolist()
+        self.account.notice_count = 0
+        return notices
 
-    def admit(self, lane: Lane, order: Order) -> None:
-        self.orders.append(order)
-        lane.watched[order.id] = order
-        self.open_count += 1
+    def events(self, notices: list[tuple[int, int, int]]) -> Iterator[Fill | Rejection]:
+        for kind, order_id, row in notices:
+            if kind == ON_FILL:
+                yield self.fill(row)
+            elif kind == ON_REJECT:
+                order = self.order(order_id)
+                time = self.tape.time_at(max(order.record.end_step, 0))
+                yield Rejection(time, order.symbol, order.side, order.reason, order_id, order.tag)
 
-    def match(self, lanes: Lanes) -> None:
-        """Match the open orders against the bars that have just come to `lanes`; then expire and trail."""
-        account = self.account
-        if self.open_count == 1 and account.cash_only and lanes[0].watched:
-            order = self.orders[-1]
-            # The usual case needs no phases: one new order, and nothing for its fill to set off.
-            if order.state == OPEN and not order.rested and order.protection is None:
-                qty, price, fee, maker = match_alone(account, self.lanes, order)
-                if qty != 0.0 or order.state != OPEN:
-                    self.record(order, qty, price, fee, maker)
-                if order.state == OPEN:
-                    self._carry_over(order)
-                return
-
-        due: list[Order] = []
-        for lane in lanes:
-            if lane.parked:
-                lane.wake()
-            due += lane.watched.values()
-        if due or account.borrowed:
-            self.due, known = due.copy(), len(self.orders)
-            times, step = self.tape.times, account.step
-            years = years_between(times[max(step - 1, 0)], times[step]) if account.borrow_rate else 0.0
-            match_timestamp(account, self.lanes, self.orders, _in_priority(due), self, years)
-            for order in due + self.orders[known:]:  # with the new legs and forced exits
-                if order.state == OPEN:
-                    self._carry_over(order)
-        for lane in lanes:
-            if lane.expiries and lane.expiries[0][0] <= lane.row:
-                self.expire(lane)
-            if lane.trailing:
-                brackets.move_trailing_stops(self, lane)
-
-    def match_close(self) -> None:
-        due, self.due_at_close = [order for order in self.due_at_close if order.state == OPEN], []
-        if due:
-            match_close(self.account, self.lanes, self.orders, _in_priority(due), self)
-            self.new_legs.clear()
-
-    def expire(self, lane: Lane) -> None:
-        for order in [*lane.watched.values(), *lane.lapsed()]:
-            if order.state == OPEN and order.expires <= lane.row:
-                self._end(order, EXPIRED, TIME_RAN_OUT)
-
-    # The kernel's `Book`.
-
-    def record(self, order: Order, qty: float, price: float, fee: float, maker: bool) -> None:
-        lane = self.lanes[order.slot]
-        if order.state != OPEN:
-            self._retire(lane, order)
-        elif qty != 0.0 and self.on_change is not None:
-            self.on_change(order)
-        if qty != 0.0:
-            account = self.account
-            row = pack_fill(account.step, lane.slot, order.id, qty, price, fee, maker, account.cash, lane.position)
-            self.fills.packed += row
-            if self.reports_fills:
-                self.notices.append(self.describe(self.fills[-1]))
-            if order.protection is not None or order.parent_id > 0 or lane.legs:
-                brackets.follow_fill(self, lane, order, qty, price)
-        elif order.state == REJECTED and self.reports_rejections:
-            time = self.tape.time_at(max(self.account.step, 0))
-            self.notices.append(Rejection(time, order.symbol, order.side, order.reason, order.id, order.tag))
-
-    def record_interest(self, amount: float) -> None:
-        self.interest.append((self.account.step, amount, self.account.cash))
-
-    def add_target(self, slot: int, sizing: int, amount: float) -> Order:
-        lane = self.lanes[slot]
-        order = Order(len(self.orders) + 1, slot, self.account.step, state.BUY, sizing, amount, symbol=lane.symbol)
-        aim_at_close(self.account, lane, order)
-        self.admit(lane, order)
-        return order
-
-    def withdraw(self, order: Order, cause: int) -> None:
-        self._end(order, state.CANCELLED, cause)
-
-    def match_guards(self) -> None:
-        inside.match_guards(self)
-
-    def match_range(self) -> None:
-        inside.match_range(self)
-
-    def describe(self, row: FillRow) -> Fill:
-        step, _, order_id, qty, price, fee, maker, _, _ = row
-        order = self.orders[order_id - 1]
+    def fill(self, row: int) -> Fill:
+        entry = self.state.entries[row]
         return Fill(
-            time=self.tape.time_at(step),
-            symbol=order.symbol,
-            side="buy" if qty > 0 else "sell",
-            qty=abs(qty),
-            price=price,
-            fee=fee,
-            liquidity="maker" if maker else "taker",
-            order_id=order_id,
-            tag=order.tag,
+            time=self.tape.time_at(entry.step),
+            symbol=self.tape.symbols[entry.slot],
+            side="buy" if entry.qty > 0 else "sell",
+            qty=abs(entry.qty),
+            price=entry.price,
+            fee=entry.fee,
+            liquidity="maker" if entry.maker else "taker",
+            order_id=entry.order_id,
+            tag=self.tables.labels[self.state.orders[entry.order_id].tag],
         )
 
-    def ledger(self, first_step: int, opening_cash: float, opening_positions: dict[int, tuple[float, float]]) -> Ledger:
-        """The record so far. It shares the broker's lists, so take another after more trading."""
+    def open_books(self) -> None:
+        """Take the account as it stands for the start of the ledger."""
+        self.opening_cash, self.opening_equity = self.account.cash, self.equity()
+        for slot in map(self.slots.__getitem__, self.positions()):
+            asset = self.state.assets[slot]
+            self.opening_positions[slot] = Carried(asset.position.qty, asset.bar.close, basis(asset))
+
+    def ledger(self, first_step: int | None = None) -> Ledger:
+        """The record through `now`. It shares the broker's tables, so take another after more trading."""
+        account, tables = self.account, self.tables
+        self.call(step.STEP)
+        # Marked afresh, so that it equals the equity curve's last value to the bit. Later reads keep their own marks.
+        marks = bytes(account)
+        account.marked_step = NEVER
+        final_equity = self.equity()
+        self.state.account = type(account).from_buffer_copy(marks)
         return Ledger(
-            first_step=first_step,
-            last_step=self.account.step,
-            opening_cash=opening_cash,
-            opening_positions=opening_positions,
-            fills=self.fills.as_array(),
-            interest_rows=self.interest,
-            orders=self.orders,
-            final_equity=self.equity(),
-            final_cash=self.account.cash,
-            ambiguous_bars=self.account.ambiguous_bars,
-            wiped_out_step=self.account.wiped_out_step,
+            first_step=self.first_step if first_step is None else first_step,
+            last_step=self.now,
+            opening_cash=self.opening_cash,
+            opening_equity=self.opening_equity,
+            opening_positions=self.opening_positions,
+            entries=tables.entries[: account.entry_count],
+            orders=tables.orders[1 : account.order_count + 1],
+            moves=tables.moves[: account.move_count],
+            labels=tables.labels,
+            multipliers=tables.assets["instrument"]["multiplier"].copy(),
+            final_equity=final_equity,
+            final_cash=account.cash,
+            ambiguous_bars=account.ambiguous_bars,
+            wiped_out_step=account.wiped_out_step,
         )
 
-    def _carry_over(self, order: Order) -> None:
-        lane = self.lanes[order.slot]
-        if order.expires > lane.row:
-            lane.park(order)
-        else:
-            order.state, order.cause = EXPIRED, TIME_RAN_OUT
-            self._retire(lane, order)
 
-    def _end(self, order: Order, fate: int, cause: int) -> None:
-        order.state = fate
-        order.cause = cause
-        self._retire(self.lanes[order.slot], order)
-
-    def _retire(self, lane: Lane, order: Order) -> None:
-        if lane.parked:
-            lane.forget(order)
-        else:
-            del lane.watched[order.id]
-        self.open_count -= 1
-        if lane.market:
-            lane.market.pop(order.id, None)
-        if order.parent_id > 0:
-            del lane.legs[order.id]
-            lane.trailing.pop(order.id, None)
-        if self.on_change is not None:
-            self.on_change(order)
-
-
-def _in_priority(orders: list[Order]) -> list[int]:
-    """Their ids, oldest first. One bar's targets go by symbol, so the order of the calls changes nothing."""
-    return [order.id for order in (sorted(orders, key=_priority) if len(orders) > 1 else orders)]
-
-
-def _priority(order: Order) -> tuple[int, int, int]:
-    rebalances = order.sizing >= state.TARGET_UNITS and not order.queued and order.cause != state.MARGIN_CALL
-    return order.step, order.slot if rebalances else -1, order.id
+def _first_volume_row(series: BarSeries) -> int:
+    if len(series) and series.volume[0] > 0:
+        return 0
+    shown = series.volume > 0
+    return int(shown.argmax()) if shown.any() else FOREVER

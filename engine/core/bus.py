@@ -1,39 +1,67 @@
-"""The bar bus: routes a tape's bars to the broker and, on its own timeframe, to the strategy."""
+"""The bar bus: routes a tape's bars to the strategy, on its own timeframe, and tells the broker's step at each."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice, pairwise, repeat
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from itertools import islice, repeat
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.core.lane import Lane, Lanes
+from engine.kernel.state import Position
 from engine.market.resample import Aggregator
-from engine.market.series import Bar
+from engine.market.series import Bar, BarSeries
 from engine.market.tape import Tape
-from engine.market.timeframes import parse_timeframe, period_start
+from engine.market.timeframes import parse_timeframe
 
 T = TypeVar("T")
 Bars = Sequence[Bar]  # one timestamp's, in the order of the symbols
 
+_NO_BAR = Bar("", datetime.fromtimestamp(0, UTC), 0.0, 0.0, 0.0, 0.0, 0.0)
+
+
+@dataclass(slots=True)
+class Cursor:
+    """How far the strategy has come in one symbol's bars."""
+
+    slot: int
+    symbol: str
+    position: Position
+    series: BarSeries  # restated for the splits so far
+    row: int
+    bar: Bar = _NO_BAR
+    coming: Iterator[Bar] = field(default_factory=lambda: iter(()))
+
 
 class BarBus:
+    """`shown` is the tape of the strategy's bars. A moment is a timestamp's place on that, as a step is on `tape`."""
+
     def __init__(self, tape: Tape, timeframe: str | None) -> None:
         self.tape = tape
         length = parse_timeframe(timeframe) if timeframe else tape.bar_length
         self.aggregator = Aggregator(tape, length) if length != tape.bar_length else None
-        self.shown = self.aggregator.finished if self.aggregator else tape  # the strategy's bars
+        self.shown = self.aggregator.finished if self.aggregator else tape
 
     def update(self) -> None:
         """Take in what the tape has gained."""
         if self.aggregator:
             self.aggregator.update()
 
-    def shown_before(self, step: int) -> int:
-        """How many of the strategy's timestamps are history to a run that starts at `step`."""
+    def deliveries(self, times: NDArray[np.int64]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+        """The step after which the shown bars of these times are delivered, and whether that step completes them.
+
+        If it does not, because the market shut or bars are missing, they wait until the next timestamp proves it.
+        """
+        if self.aggregator:
+            return self.aggregator.last_steps(times)
+        return self.tape.times.searchsorted(times), np.ones(len(times), np.bool_)
+
+    def moments_before(self, step: int) -> int:
+        """How many moments are over when the timestamps before `step` are."""
         if not self.aggregator:
             return step
-        last_steps, prompt = self.aggregator.last_steps(self.shown.times)
+        last_steps, prompt = self.deliveries(self.shown.times)
         return int(np.count_nonzero(last_steps + ~prompt < step))
 
     def first_traded_row(self, slot: int, step: int) -> int:
@@ -41,36 +69,20 @@ class BarBus:
         series, time = self.shown.series[slot], self.tape.times[step : step + 1]
         if not len(time):
             return len(series)
-        return series.rows_before(period_start(time, self.shown.bar_length)[0] if self.aggregator else time[0])
+        return series.rows_before(self.aggregator.period_of(time)[0] if self.aggregator else time[0])
 
     def decision_steps(self, slot: int, rows: NDArray[np.intp]) -> NDArray[np.intp]:
         """The steps after which the strategy gets these of a symbol's bars."""
         series = self.shown.series[slot]
         if not self.aggregator and len(series) == len(self.tape):
             return rows
-        times = series.times[rows]
-        return self.aggregator.last_steps(times)[0] if self.aggregator else self.tape.times.searchsorted(times)
+        return self.deliveries(series.times[rows])[0]
 
-    def routes(self, lanes: list[Lane], step: int, shown: int) -> tuple[Iterator[Lanes], Iterator[Lanes] | None]:
-        """Queue each lane's bars from `step` on, and tell which lanes have one at each moment.
-
-        If the strategy has bars of its own, a second route does the same for those, from its timestamp `shown` on.
-        Either may be empty at a moment: the strategy's while a period is unfinished, and the broker's when a period
-        turns out to have ended in a gap, just before the next timestamp is matched.
-        """
-        for lane, series, row in zip(lanes, self.tape.series, self.tape.rows_before(step), strict=True):
-            lane.coming = series.bars(row)
-            lane.in_step = not self.aggregator and len(series) == len(self.tape)
-        if not self.aggregator:
-            return _by_step(lanes, self.tape, step), None
-        for lane, series, row in zip(lanes, self.shown.series, self.shown.rows_before(shown), strict=True):
-            lane.coming_periods = series.bars(row)
-        last_steps, prompt = self.aggregator.last_steps(self.shown.times[shown:])
-        moments = last_steps - step + np.cumsum(~prompt)  # each late period adds one
-        return (
-            chain.from_iterable(_with_pauses(_by_step(lanes, self.tape, step), moments[~prompt].tolist())),
-            chain.from_iterable(_spread(_by_step(lanes, self.shown, shown), moments.tolist())),
-        )
+    def route(self, cursors: list[Cursor], moment: int) -> Iterator[tuple[Cursor, ...]]:
+        """Queue each cursor's bars, and give those that have one at each moment from this one on."""
+        for cursor in cursors:
+            cursor.coming = self.shown.series[cursor.slot].bars(cursor.row + 1)
+        return _by_step(cursors, self.shown, moment)
 
 
 def timestamps(tape: Tape, first: int) -> Iterator[Bars]:
@@ -89,19 +101,3 @@ def _by_step(items: list[T], tape: Tape, first: int) -> Iterator[tuple[T, ...]]:
     slots = np.repeat(np.arange(len(items)), [len(own) for own in times])[np.argsort(steps, kind="stable")]
     merged = map(items.__getitem__, slots.data)
     return (tuple(islice(merged, size)) for size in np.bincount(steps - first).data)
-
-
-def _with_pauses(route: Iterator[Lanes], pauses: list[int]) -> Iterator[Iterable[Lanes]]:
-    """Runs of `route`, with an empty moment at each of `pauses`."""
-    for previous, moment in pairwise([-1, *pauses]):
-        yield islice(route, moment - previous - 1)
-        yield [()]
-    yield route
-
-
-def _spread(route: Iterator[Lanes], moments: list[int]) -> Iterator[Iterable[Lanes]]:
-    """Runs of empty moments, with the next of `route` at each of `moments`."""
-    for previous, moment in pairwise([-1, *moments]):
-        yield repeat((), moment - previous - 1)
-        yield islice(route, 1)
-    yield repeat(())

@@ -27,3 +27,10 @@ class Rejection(msgspec.Struct, frozen=True, gc=False):
     reason: str
     order_id: int
     tag: str
+
+
+class Session(msgspec.Struct, frozen=True, gc=False):
+    is_last_bar: bool
+    is_week_end: bool  # on every bar of the week's last session
+    is_month_end: bool
+    closes_at: datetime

@@ -1,77 +1,148 @@
-"""The `[broker]` settings, and the account that they open."""
+"""The `[broker]` settings, and the kernel's rules that they make."""
 
 import math
 from collections.abc import Mapping
+from datetime import date
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import msgspec
+import numpy as np
+import pandas as pd
 from msgspec import Meta
+from numpy.typing import NDArray
 
 from engine.errors import UserError, did_you_mean
-from engine.kernel.state import GAP_FILLS, Account
+from engine.kernel.state import FOREVER, Instrument, Settings
 from engine.market.calendars import trades_through_weekends
+from engine.market.series import BarSeries, as_datetime
 from engine.market.tape import Tape
+from engine.market.timeframes import HOUR
 from engine.schema import convert
 
 DEFAULT_FEE = 0.0005
+_PERPETUAL_MARGIN = 0.005
+_FUNDING_INTERVAL = 8 * HOUR  # the longest that exchanges use
 _HUGE = 1e18  # a bound, so that infinity is refused
+_FINEST_STEP = 1e-18
+_UNSUPPORTED = {
+    "inverse": "inverse contracts are",
+    "option": "options are",
+    "tier": "margin tiers are",
+    "currenc": "a second cash currency is",
+}
 
+T = TypeVar("T")
+BySymbol: TypeAlias = T | dict[str, T]
 GapFill = Literal["open", "book", "limit"]
+Kind = Literal["spot", "future", "perpetual"]
 Positive = Annotated[float, Meta(gt=0, le=_HUGE)]
 NotNegative = Annotated[float, Meta(ge=0, le=_HUGE)]
 Share = Annotated[float, Meta(ge=0, lt=1)]
-Rebate = Annotated[float, Meta(gt=-1, lt=1)]
+Portion = Annotated[float, Meta(gt=0, le=1)]
+Rate = Annotated[float, Meta(gt=-1, lt=1)]
 
 
 class BrokerSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
-    """`docs/fills.md` explains each. A table in place of a number gives one value per symbol."""
+    """`docs/fills.md` and `docs/instruments.md` explain each."""
 
     cash: Positive = 100_000.0
-    maker_fee: Rebate | dict[str, Rebate] = DEFAULT_FEE
-    taker_fee: Share | dict[str, Share] = DEFAULT_FEE
-    slippage: Share = 0.0
+    maker_fee: BySymbol[Rate] = DEFAULT_FEE
+    taker_fee: BySymbol[Share] = DEFAULT_FEE
+    slippage: BySymbol[Share] = 0.0
     epsilon: Share = 0.0
-    gap_fill: GapFill | dict[str, GapFill] | None = None
+    gap_fill: BySymbol[GapFill] | None = None
     market_fill: Literal["next_open", "close"] = "next_open"
-    tick: NotNegative | dict[str, NotNegative] | None = None
-    lot: NotNegative | dict[str, NotNegative] | None = None
-    min_notional: NotNegative | dict[str, NotNegative] | None = None
-    max_volume_share: Annotated[float, Meta(gt=0, le=1)] | None = None
+    tick: BySymbol[NotNegative] | None = None
+    lot: BySymbol[NotNegative] | None = None
+    min_notional: BySymbol[NotNegative] | None = None
+    min_qty: BySymbol[NotNegative] | None = None
+    max_volume_share: Portion | None = None
+    reserve: bool = False
     allow_short: bool = False
-    leverage: Annotated[float, Meta(ge=1, le=1000)] = 1.0
-    maintenance_margin: Share | None = None
-    borrow_rate: NotNegative = 0.0
+    leverage: BySymbol[Annotated[float, Meta(ge=1, le=1000)]] = 1.0
+    maintenance_margin: BySymbol[Share] | None = None
+    borrow_rate: BySymbol[NotNegative] = 0.0
+    cash_rate: Rate | dict[date, Rate] = 0.0
+    kind: BySymbol[Kind] = "spot"
+    multiplier: BySymbol[Positive] = 1.0
+    fee_per_unit: BySymbol[NotNegative] | None = None
+    min_fee: BySymbol[NotNegative] | None = None
+    max_fee_share: BySymbol[Portion] | None = None
+    delist_recovery: BySymbol[NotNegative] = 1.0
 
     def __post_init__(self) -> None:
-        if (self.maintenance_margin or 0.0) * self.leverage > 1:
-            raise ValueError(
-                f"maintenance_margin {self.maintenance_margin} is above 1 / leverage, so a full position would be "
-                "closed as soon as it opened; lower one of them"
-            )
+        for symbol in ["", *{symbol for table in self.tables().values() for symbol in table}]:
+            margin = self.of("maintenance_margin", symbol) or 0.0
+            if margin * self.of("leverage", symbol) > 1:
+                raise ValueError(
+                    f"maintenance_margin {margin} is above 1 / leverage, so a full position would be closed as soon "
+                    "as it opened; lower one of them"
+                )
+            for key in ("tick", "lot"):
+                if 0 < (self.of(key, symbol) or 0) < _FINEST_STEP:
+                    raise ValueError(
+                        f"{key} {self.of(key, symbol)} is too fine; leave it out, or give {_FINEST_STEP} or more"
+                    )
+
+    def tables(self) -> dict[str, dict[str, Any]]:
+        """The settings that are given by symbol."""
+        values = msgspec.structs.asdict(self)
+        return {key: value for key, value in values.items() if isinstance(value, dict) and key != "cash_rate"}
 
     def of(self, key: str, symbol: str) -> Any:
         """One symbol's value of a setting that may be a table."""
         value = getattr(self, key)
-        if isinstance(value, dict):
-            return value.get(symbol, DEFAULT_FEE if key.endswith("_fee") else None)
-        return value
+        if not isinstance(value, dict):
+            return value
+        if symbol not in value and key in ("maker_fee", "taker_fee") and self.of("fee_per_unit", symbol) is not None:
+            return 0.0
+        return value.get(symbol, _DEFAULTS[key])
 
     def check_symbols(self, symbols: list[str]) -> None:
-        for key, value in msgspec.structs.asdict(self).items():
-            for symbol in value.keys() - set(symbols) if isinstance(value, dict) else ():
+        for key, table in self.tables().items():
+            for symbol in table.keys() - set(symbols):
                 raise UserError(
                     f"broker.{key} names {symbol!r}, which is not in the data; {did_you_mean(symbol, symbols)}"
                 )
 
 
+_DEFAULTS = {field.name: field.default for field in msgspec.structs.fields(BrokerSettings)}
+
+
 def broker_settings(given: Mapping[str, Any], market: Mapping[str, Any] | None = None) -> BrokerSettings:
     """Checked settings: those `given`, then the `market`'s own, then the defaults."""
-    values = {**(market or {}), **given}
+    given = _plain(given)
+    _refuse_unsupported(given)
+    values = {**_plain(market or {}), **given}
     for key, value in (market or {}).items():
         if isinstance(value, dict) and isinstance(given.get(key), dict):
             values[key] = value | given[key]
-    return convert(_plain(values), BrokerSettings, "broker")
+    per_unit = given.get("fee_per_unit")
+    for key in {"maker_fee", "taker_fee"} - given.keys() if per_unit is not None else ():
+        if isinstance(per_unit, dict):
+            usual = values.get(key)
+            values[key] = (usual if isinstance(usual, dict) else {}) | dict.fromkeys(per_unit, 0.0)
+        else:
+            values[key] = 0.0
+    return convert(values, BrokerSettings, "broker")
+
+
+def _refuse_unsupported(given: Mapping[str, Any]) -> None:
+    kinds = given.get("kind", ())
+    for name in [*given, *(kinds.values() if isinstance(kinds, dict) else [kinds])]:
+        for stem, what in _UNSUPPORTED.items():
+            if stem in str(name).lower():
+                raise UserError(f"broker: {name!r}: {what} not supported")
+
+
+def _plain(value: Any) -> Any:
+    """With numpy's scalars as Python's, and a Series of rates as a table by date."""
+    if isinstance(value, pd.Series) and isinstance(value.index, pd.DatetimeIndex):
+        return {day: rate for day, rate in zip(value.index.date, value.tolist(), strict=True) if not pd.isna(rate)}
+    if isinstance(value, Mapping | pd.Series):
+        return {key: _plain(item) for key, item in value.items()}
+    return value.item() if hasattr(value, "item") else value
 
 
 def settle(settings: BrokerSettings, tape: Tape) -> BrokerSettings:
@@ -81,6 +152,7 @@ def settle(settings: BrokerSettings, tape: Tape) -> BrokerSettings:
     for series in tape.series:
         if settings.max_volume_share and len(series) and not series.volume.any():
             raise UserError(f"broker.max_volume_share is set, but {series.symbol} has no volume, so nothing could fill")
+        _check_instrument(settings, series)
         rules[series.symbol] = settings.of("gap_fill", series.symbol) or (
             "book" if trades_through_weekends(series.times, tape.bar_length) else "open"
         )
@@ -88,37 +160,62 @@ def settle(settings: BrokerSettings, tape: Tape) -> BrokerSettings:
     return msgspec.structs.replace(settings, gap_fill=distinct.pop() if len(distinct) == 1 else rules)
 
 
-def open_account(settings: BrokerSettings) -> Account:
-    margin = settings.maintenance_margin
-    return Account(
-        cash=settings.cash,
-        slippage=settings.slippage,
+def _check_instrument(settings: BrokerSettings, series: BarSeries) -> None:
+    symbol, kind = series.symbol, settings.of("kind", series.symbol)
+    if kind == "spot":
+        if settings.of("multiplier", symbol) != 1:
+            raise UserError(
+                f"broker.multiplier does not fit {symbol}, which is spot; set kind, or give a table by symbol"
+            )
+        return
+    rate = settings.borrow_rate
+    if rate.get(symbol) if isinstance(rate, dict) else rate and isinstance(settings.kind, str):
+        raise UserError(f"broker.borrow_rate does not fit {symbol}: a {kind} pays no interest")
+    if kind == "perpetual" and len(series):
+        funding = series.columns().get("funding")
+        if funding is None:
+            raise UserError(f"{symbol} is a perpetual, but its bars have no `funding` column")
+        # A blank is no payment, unless so many follow one another that one must have been due.
+        known = np.concatenate([series.times[:1], series.times[~np.isnan(funding)]])
+        blank = series.times[np.isnan(funding)]
+        overdue = blank[blank - known[known.searchsorted(blank, "right") - 1] >= _FUNDING_INTERVAL]
+        if len(overdue):
+            raise UserError(
+                f"{symbol} has no funding rate for {as_datetime(overdue[0]):%Y-%m-%d %H:%M}; it is never taken as zero"
+            )
+
+
+def account_rules(settings: BrokerSettings, instruments: list[Instrument]) -> Settings:
+    return Settings(
         depth_down=math.exp(-settings.epsilon),
         depth_up=math.exp(settings.epsilon),
         max_volume_share=settings.max_volume_share or 0.0,
         fills_at_close=settings.market_fill == "close",
-        allow_short=settings.allow_short,
-        leverage=settings.leverage,
-        cash_only=settings.leverage == 1 and not settings.allow_short,
-        maintenance_margin=0.5 / settings.leverage if margin is None else margin,
-        borrow_rate=settings.borrow_rate,
+        cash_only=not any(one.may_short or one.leverage > 1 for one in instruments),
+        charges_interest=bool(settings.cash_rate) or any(one.borrow_rate for one in instruments),
+        reserves=settings.reserve,
     )
 
 
-def market_rules(settings: BrokerSettings, symbol: str) -> dict[str, Any]:
-    """The fields of a `Holding` that the settings fix. `gap_fill` must be settled, as `settle` does."""
-    tick, tick_scale = _as_fraction(settings.of("tick", symbol))
-    lot, lot_scale = _as_fraction(settings.of("lot", symbol))
-    return {
-        "maker_fee": settings.of("maker_fee", symbol),
-        "taker_fee": settings.of("taker_fee", symbol),
-        "tick": tick,
-        "tick_scale": tick_scale,
-        "lot": lot,
-        "lot_scale": lot_scale,
-        "min_notional": settings.of("min_notional", symbol) or 0.0,
-        "gap_fill": GAP_FILLS.index(settings.of("gap_fill", symbol)),
-    }
+def instrument(settings: BrokerSettings, symbol: str) -> Instrument:
+    """`gap_fill` must be settled, as `settle` does."""
+    given = {key: settings.of(key, symbol) for key in _DEFAULTS.keys() - {"cash_rate"}}
+    kind, leverage, margin = given["kind"], given["leverage"], given["maintenance_margin"]
+    if margin is None:
+        margin = min(_PERPETUAL_MARGIN if kind == "perpetual" else 1.0, 0.5 / leverage)
+    tick, tick_scale = _as_fraction(given["tick"])
+    lot, lot_scale = _as_fraction(1 if kind == "future" and given["lot"] is None else given["lot"])
+    same_name = {key: given[key] or 0.0 for key in given.keys() & vars(Instrument).keys()}
+    return Instrument(
+        **same_name | {"maintenance_margin": margin, "tick": tick, "lot": lot},
+        tick_scale=tick_scale,
+        lot_scale=lot_scale,
+        initial_margin=1 / leverage,
+        auction_until=FOREVER if given["gap_fill"] == "open" else 0,
+        always_pays_limit=given["gap_fill"] == "limit",
+        is_derivative=kind != "spot",
+        may_short=kind != "spot" or settings.allow_short,
+    )
 
 
 def _as_fraction(step: float | None) -> tuple[float, float]:
@@ -126,8 +223,10 @@ def _as_fraction(step: float | None) -> tuple[float, float]:
     return float(numerator), float(denominator)
 
 
-def _plain(value: Any) -> Any:
-    """With numpy's scalars as Python's."""
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    return value.item() if hasattr(value, "item") else value
+def cash_rates(settings: BrokerSettings, times: NDArray[np.int64]) -> NDArray[np.float64]:
+    """The yearly rate in force at each time: the latest that is dated no later, and nothing before the first."""
+    if not isinstance(settings.cash_rate, dict):
+        return np.full(len(times), settings.cash_rate)
+    dates = sorted(settings.cash_rate)
+    rates = np.array([0.0, *map(settings.cash_rate.__getitem__, dates)])
+    return rates[np.array(dates, "M8[us]").view(np.int64).searchsorted(times, "right")]

@@ -1,24 +1,33 @@
-"""One strategy trading one account. `Trader.advance` is the step that backtests and paper trading share."""
+"""One strategy trading one account. `Trader.advance` is what backtests and paper trading share."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import datetime
+from itertools import islice
 from types import MappingProxyType
+from typing import Any
+
+import numpy as np
 
 from engine.core.broker import Broker
-from engine.core.bus import BarBus
+from engine.core.bus import BarBus, Cursor
 from engine.core.events import Fill
-from engine.core.history import Focus, History, Indicator, IndicatorValues
-from engine.core.lane import Lane, Lanes
+from engine.core.history import History, restated, split_rows
+from engine.core.indicators import Focus, Indicator, IndicatorValues
 from engine.core.ledger import Ledger
 from engine.core.lookahead import BarFunction, Effort
-from engine.core.opening import Opening, restore
 from engine.core.settings import BrokerSettings, settle
-from engine.core.strategy import Strategy
-from engine.core.vector import VectorStrategy, compute_targets
+from engine.core.snapshot import Opening, restore
+from engine.core.strategy import Strategy, has_on_bars, overrides
+from engine.core.vector import VectorStrategy, compute_targets, follow_targets
 from engine.errors import UserError
+from engine.kernel.carry import is_delisted
+from engine.kernel.state import FOREVER, ON_CHANGE, ON_FILL, ON_REJECT
+from engine.kernel.step import END_PERIOD, END_SESSION, STEP
+from engine.market.series import Bar
 from engine.market.tape import Tape
+
+HOOKS = ("on_bar", "on_bars", "on_fill", "on_reject", "on_stop")
 
 
 @dataclass(frozen=True)
@@ -30,17 +39,17 @@ class RunInfo:
 
 
 class Positions(Mapping[str, float]):
-    def __init__(self, lanes: dict[str, Lane]) -> None:
-        self._lanes = lanes
+    def __init__(self, cursors: list[Cursor]) -> None:
+        self._positions = {cursor.symbol: cursor.position for cursor in cursors}
 
     def __getitem__(self, symbol: str) -> float:
-        return self._lanes[symbol].position
+        return self._positions[symbol].qty
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._lanes)
+        return iter(self._positions)
 
     def __len__(self) -> int:
-        return len(self._lanes)
+        return len(self._positions)
 
     def __repr__(self) -> str:
         return repr(dict(self))
@@ -65,35 +74,65 @@ class Trader:
         self.first_step = first_step
         self.look_ahead_check = look_ahead_check
         self.notes: list[str] = []
-        self.bus = BarBus(tape, strategy.timeframe)
-        self.broker = broker = Broker(self.settings, tape)
-        broker.reports_fills = overrides(strategy, "on_fill")
-        broker.reports_rejections = overrides(strategy, "on_reject")
+        self.is_replaying = False  # silences `Strategy.log`
+        self.is_halted = False
+        self.calls_on_bars = has_on_bars(strategy)
+        self.changed_orders: set[int] = set()  # their ids, once `watch_orders` is called
+        self.bus = bus = BarBus(tape, strategy.timeframe)
+        self.broker = broker = Broker(self.settings, tape, first_step)
+        rules = broker.state.settings
+        rules.listens_for = ON_FILL * overrides(strategy, "on_fill") | ON_REJECT * overrides(strategy, "on_reject")
+        rules.has_periods = bus.aggregator is not None
 
-        self._shown = self.bus.shown_before(first_step)
-        broker.turn_to(first_step - 1)
-        for lane, seen in zip(broker.lanes, self.bus.shown.rows_before(self._shown), strict=True):
-            lane.row = seen - 1
+        self._moment = bus.moments_before(first_step)  # the next to deliver
+        seen = bus.shown.rows_before(self._moment)
+        broker.tables.assets["book"]["period"] = np.subtract(seen, 1)
+        self.cursors = [
+            Cursor(slot, series.symbol, broker.state.assets[slot].position, restated(series, count - 1), count - 1)
+            for slot, (series, count) in enumerate(zip(bus.shown.series, seen, strict=True))
+        ]
+        self._scored_from: int | None = None  # until it is known, no cash earns interest
+        rules.interest_from = FOREVER
         if opening:
             restore(broker, opening)
-        self._opening_cash = broker.account.cash
-        self._opening_positions = {lane.slot: (lane.position, lane.bar.close) for lane in broker.lanes if lane.position}
+            self._scored_from = first_step
 
-        self.history_by_slot = [History(self.bus.shown.series[lane.slot], lane) for lane in broker.lanes]
+        self.history_by_slot = [History(cursor) for cursor in self.cursors]
         self.histories = MappingProxyType(dict(zip(tape.symbols, self.history_by_slot, strict=True)))
-        self.positions = Positions(broker.lane_of)
-        history_bars = {lane.symbol: lane.seen for lane in broker.lanes}
-        self.info = RunInfo(tuple(tape.symbols), self.settings, self.bus.shown.bar_length, history_bars)
-        self._focus = Focus(broker.lanes[0])
+        self.positions = Positions(self.cursors)
+        history_bars = dict(zip(tape.symbols, seen, strict=True))
+        self.info = RunInfo(tuple(tape.symbols), self.settings, bus.shown.bar_length, history_bars)
         self.indicators: list[IndicatorValues] = []
-        self._routes: tuple[Iterator[Lanes], Iterator[Lanes] | None] = (iter(()), None)
-        self._routed = first_step  # the routes end before this step
+        self._longer_buses: dict[str, BarBus] = {}
+        self._focus = Focus(self.cursors[0])
+        self._listed: tuple[tuple[int, int], list[str]] = ((-1, -1), [])
+        self._route: Iterator[tuple[Cursor, ...]] = iter(())
+        self._routed = 0  # how long the tape was when the route was made
+        self._splits: list[int] = []  # the steps still to come at which history is restated, last first
         strategy._trader, strategy._broker, strategy._focus = self, broker, self._focus
 
     @property
     def step(self) -> int:
         """The last step traded."""
-        return self.broker.account.step
+        return self.broker.now
+
+    def run(self) -> Ledger:
+        """A whole backtest."""
+        self.start()
+        strategy = self.strategy
+        if isinstance(strategy, VectorStrategy) and self._needs_no_hooks(strategy):
+            self._find_first_call()
+            follow_targets(strategy)
+        else:
+            self.advance()
+            self.stop()
+        return self.ledger()
+
+    def _needs_no_hooks(self, strategy: VectorStrategy) -> bool:
+        has_hooks = self.calls_on_bars or any(
+            overrides(strategy, hook, VectorStrategy) for hook in HOOKS if hook != "on_bars"
+        )
+        return not (has_hooks or self.broker.account.order_count or self._split_steps())
 
     def start(self) -> None:
         timeframe = self.strategy.timeframe
@@ -106,21 +145,39 @@ class Trader:
         warmup = self.strategy.warmup
         if not hasattr(warmup, "__index__") or warmup < 0:
             raise UserError(f"{type(self.strategy).__name__}.warmup must be a count of bars, not {warmup!r}")
+        if self.broker.account.order_count and self._scored_from is None:
+            self._score_from(self.first_step)
 
     def advance(self, until: int | None = None) -> None:
         """Trade the timestamps before step `until`, or all that the tape holds."""
         until = len(self.tape) if until is None else min(until, len(self.tape))
         while self.step + 1 < until:
             with self._blame(None):
-                if self.step + 1 == self._routed:
-                    self._take_new_bars()
-                self._trade(min(until, self._routed) - 1)
+                self.take_bars()
+                if self._splits and self._splits[-1] == self.step + 1:
+                    self._restate(self._splits.pop())
+                last = min(until, self._splits[-1] if self._splits else until) - 1
+                if self.bus.aggregator:
+                    self._trade_periods(last)
+                else:
+                    self._trade_bars(last)
 
     def stop(self) -> None:
         with self._blame("in on_stop"):
-            if self.broker.notices:
-                self._deliver()
-            self.strategy.on_stop()
+            self._deliver()
+            if not self.is_halted:
+                self.strategy.on_stop()
+
+    def halt(self) -> None:
+        """The strategy hears no more. Its open orders keep working, as they would on an exchange."""
+        self.is_halted = True
+        self.indicators.clear()
+        self.broker.forget_request()
+        self._routed = 0  # a hook may have failed part of the way through a timestamp
+
+    def watch_orders(self) -> None:
+        """From now on, collect in `changed_orders` each order that is placed, trades, moves or ends."""
+        self.broker.state.settings.listens_for |= ON_CHANGE
 
     def release(self) -> None:
         """Let go of the strategy, so that a finished run's arrays are freed at once and not at the next collection."""
@@ -129,87 +186,209 @@ class Trader:
         del self.strategy
 
     def ledger(self) -> Ledger:
-        return self.broker.ledger(self.first_step, self._opening_cash, self._opening_positions)
+        """It begins at the first `on_bar`, since warm-up is history."""
+        first = self._scored_from
+        return self.broker.ledger(first if first is not None and first <= self.step else self.first_step)
 
-    def add_indicator(self, function: BarFunction) -> Indicator:
+    def add_indicator(
+        self, function: BarFunction, timeframe: str | None, slot: int | None, plot: str | None
+    ) -> Indicator:
+        source = self.bus
+        if timeframe is not None and timeframe != self.strategy.timeframe:
+            if timeframe not in self._longer_buses:
+                self._longer_buses[timeframe] = BarBus(self.tape, timeframe)
+            source = self._longer_buses[timeframe]
         self.bus.update()
-        values = IndicatorValues(function, self.bus.shown.series, self.broker.lanes, self.look_ahead_check)
+        values = IndicatorValues(function, self.bus, self.cursors, self.look_ahead_check, source, slot, plot)
+        values.update(self.step)
         self.indicators.append(values)
         return Indicator(values, self._focus)
 
-    def _trade(self, last: int) -> None:
-        """The order of events at each timestamp, through step `last`."""
-        broker, focus, on_bar, warmup = self.broker, self._focus, self.strategy.on_bar, self.strategy.warmup
-        account, notices = broker.account, broker.notices
-        arriving, finishing = self._routes
-        shown_at_once = int(finishing is None)
-        fills_at_close = account.fills_at_close
-        step = account.step
+    def listed(self) -> list[str]:
+        moment = (self.step, self._moment)
+        if self._listed[0] != moment:
+            self.broker.call(STEP)
+            assets, state = self.broker.tables.assets, self.broker.state
+            out = assets["instrument"]["is_watched"].tolist()
+            for slot in np.flatnonzero(assets["columns"]["delisting_step"] >= 0).tolist():
+                out[slot] = out[slot] or is_delisted(state, state.assets[slot])
+            self._listed = moment, [one.symbol for one in self.cursors if one.row >= 0 and not out[one.slot]]
+        return self._listed[1]
 
-        for lanes in arriving:
-            if lanes:
-                account.step = step = step + 1
-                for lane in lanes:
-                    lane.bar = lane.shown = next(lane.coming)
-                    lane.step = step
-                    lane.row = step if lane.in_step else lane.row + shown_at_once
-                if broker.open_count > 0 or account.borrowed > 0.0:
-                    broker.match(lanes)
-            if finishing is not None and (lanes := next(finishing)):
-                lanes = self._finish_period(lanes)
-            if notices:
-                self._deliver()
-            for lane in lanes:
-                if lane.row >= warmup:
-                    focus.lane = lane
-                    on_bar(lane.shown)
-            if fills_at_close:
-                broker.match_close()
-                self._deliver()
-                broker.match_close()
-            if step == last:
-                break
+    def moments_seen(self) -> int:
+        return self._moment if self.bus.aggregator else self.step + 1
 
-    def _finish_period(self, lanes: Lanes) -> Lanes:
-        """Returns the lanes that get an `on_bar`: none, for a period that ended before the first traded bar."""
-        self._shown += 1
-        for lane in lanes:
-            lane.shown = next(lane.coming_periods)
-            lane.row += 1
-            if lane.parked or lane.watched:
-                self.broker.expire(lane)
-        return lanes if self.step >= self.first_step else ()
+    def first_called_row(self, slot: int) -> int:
+        return max(self.bus.first_traded_row(slot, self.first_step), self.strategy.warmup)
+
+    def log(self, event: str, fields: dict[str, Any]) -> None:
+        if not self.is_replaying:
+            import structlog
+
+            where = {
+                "strategy": type(self.strategy).__name__,
+                "bar_time": self.tape.time_at(max(self.step, 0)).isoformat(),
+            }
+            structlog.get_logger().info(event, **where | fields)
+
+    def take_bars(self) -> None:
+        """Take in what the tape has gained. `advance` does so by itself."""
+        if self._routed == len(self.tape):
+            return
+        self.bus.update()
+        if self.broker.state.timeline.length != len(self.tape):
+            self.broker.take_bars()
+        self._splits = [step for step in self._split_steps() if step > self.step][::-1]
+        if self._splits or any(cursor.series is not self.bus.shown.series[cursor.slot] for cursor in self.cursors):
+            self._restate(self.step)
+        for indicator in self.indicators:
+            indicator.update(self.step)
+        self._find_first_call()
+        self._route = self.bus.route(self.cursors, self.moments_seen())
+        self._routed = len(self.tape)
+
+    def _find_first_call(self) -> None:
+        if self._scored_from is None:
+            rows = {slot: self.first_called_row(slot) for slot in range(len(self.cursors))}
+            steps = [
+                int(self.bus.decision_steps(slot, np.array([row]))[0])
+                for slot, row in rows.items()
+                if row < len(self.bus.shown.series[slot])
+            ]
+            if steps:
+                self._score_from(max(min(steps), self.first_step))
+
+    def _score_from(self, step: int) -> None:
+        self._scored_from = self.broker.state.settings.interest_from = step
+
+    def _split_steps(self) -> list[int]:
+        steps: set[int] = set()
+        for bus in (self.bus, *self._longer_buses.values()):
+            for slot, series in enumerate(bus.shown.series):
+                if len(rows := split_rows(series)):
+                    steps.update(bus.decision_steps(slot, rows).tolist())
+        return sorted(steps)
+
+    def _restate(self, step: int) -> None:
+        """Put history and the indicators into the shares of the splits that are delivered by `step`."""
+        for cursor, series in zip(self.cursors, self.bus.shown.series, strict=True):
+            rows = split_rows(series)
+            if len(rows):
+                steps = self.bus.decision_steps(cursor.slot, rows)
+                if step in steps or len(series) != len(cursor.series) or cursor.series is series:
+                    cursor.series = restated(series, rows[steps <= step].max(initial=-1))
+        for indicator in self.indicators:
+            indicator.update(step)
+
+    def _trade_bars(self, last: int) -> None:
+        """The strategy sees the broker's own bars. This is the loop that most runs spend their time in."""
+        broker, focus, account = self.broker, self._focus, self.broker.account
+        on_bar, warmup = self._on_bar(), self.strategy.warmup
+        listens = broker.state.settings.listens_for != 0
+        has_more_to_do = self.calls_on_bars or broker.state.settings.fills_at_close or listens
+        step = broker.now
+        for cursors in islice(self._route, last - step):
+            broker.now = step = step + 1
+            for cursor in cursors:
+                cursor.bar = next(cursor.coming)
+                cursor.row += 1
+            if step >= broker.wake:
+                broker.match()
+                if listens and account.notice_count:
+                    self._deliver()
+            for cursor in cursors:
+                if cursor.row >= warmup:
+                    focus.cursor = cursor
+                    on_bar(cursor.bar)
+            if has_more_to_do:
+                self._finish_moment(cursors)
+
+    def _trade_periods(self, last: int) -> None:
+        """The strategy sees longer bars. One that ends in a gap comes just before the next timestamp is matched."""
+        broker, on_bar, warmup = self.broker, self._on_bar(), self.strategy.warmup
+        steps, prompt = self.bus.deliveries(self.bus.shown.times[self._moment :])
+        due = np.count_nonzero(steps + ~prompt <= last)
+        for step, is_prompt in zip(steps[:due].tolist(), prompt[:due].tolist(), strict=True):
+            self._match_through(step - is_prompt)
+            cursors = next(self._route)
+            self._moment += 1
+            broker.now = step
+            if step >= broker.wake:
+                broker.match()
+            if not is_prompt and broker.uses_sessions:
+                broker.call(END_SESSION)
+            for cursor in cursors:
+                cursor.bar = next(cursor.coming)
+                cursor.row += 1
+                broker.call(END_PERIOD, cursor.slot)
+            self._deliver()
+            if step >= self.first_step:  # or the period ended before the first traded bar
+                for cursor in cursors:
+                    if cursor.row >= warmup:
+                        self._focus.cursor = cursor
+                        on_bar(cursor.bar)
+                self._finish_moment(cursors)
+        self._match_through(last)
+
+    def _match_through(self, last: int) -> None:
+        """Timestamps that finish none of the strategy's bars. It still hears of each one's fills."""
+        broker = self.broker
+        listens = broker.state.settings.listens_for
+        while broker.now < last:
+            broker.now = min(max(broker.wake, broker.now + 1), last) if listens else last
+            if broker.now >= broker.wake:
+                broker.match()
+                self._deliver()
+                self._settle()
+
+    def _on_bar(self) -> Callable[[Bar], None]:
+        return (lambda bar: None) if self.is_halted else self.strategy.on_bar
+
+    def _finish_moment(self, cursors: tuple[Cursor, ...]) -> None:
+        if self.calls_on_bars and not self.is_halted:
+            warmup = self.strategy.warmup
+            if bars := {cursor.symbol: cursor.bar for cursor in cursors if cursor.row >= warmup}:
+                self._focus.cursor = self.cursors[self.broker.slots[next(iter(bars))]]
+                self.strategy.on_bars(bars)
+        self._settle()
+
+    def _settle(self) -> None:
+        """Fill this timestamp's targets if they trade at the close, and tell the strategy at once."""
+        broker = self.broker
+        if broker.state.settings.fills_at_close:
+            broker.match_close()
+            self._deliver()
+            broker.match_close()
 
     def _deliver(self) -> None:
         # Only those already waiting: a hook that trades at the close must not call itself for ever.
-        notices = self.broker.notices.copy()
-        self.broker.notices.clear()
-        for notice in notices:
-            self._focus.lane = self.broker.lane_of[notice.symbol]
-            if isinstance(notice, Fill):
-                self.strategy.on_fill(notice)
+        if not self.broker.account.notice_count:
+            return
+        notices = self.broker.take_notices()
+        self.changed_orders.update(order_id for kind, order_id, _ in notices if kind == ON_CHANGE)
+        for event in () if self.is_halted else self.broker.events(notices):
+            self._focus.cursor = self.cursors[self.broker.slots[event.symbol]]
+            if isinstance(event, Fill):
+                self.strategy.on_fill(event)
             else:
-                self.strategy.on_reject(notice)
+                self.strategy.on_reject(event)
 
-    def _take_new_bars(self) -> None:
-        self.bus.update()
-        for indicator in self.indicators:
-            indicator.update()
-        self._routes = self.bus.routes(self.broker.lanes, self.step + 1, self._shown)
-        self._routed = len(self.tape)
+    def take_changed_orders(self) -> set[int]:
+        """The ids of the orders that have changed since the last call."""
+        notices = self.broker.tables.notices[: self.broker.account.notice_count]
+        changed = self.changed_orders | set(notices["order_id"][notices["kind"] == ON_CHANGE].tolist())
+        kept = notices[notices["kind"] != ON_CHANGE]
+        notices[: len(kept)] = kept
+        self.broker.account.notice_count = len(kept)
+        self.changed_orders = set()
+        return changed
 
     @contextmanager
     def _blame(self, where: str | None) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            where = where or f"at the {self._focus.lane.symbol} bar of {self._current_time():%Y-%m-%d %H:%M:%S} UTC"
+            time = self.tape.time_at(max(self.step, 0)) if len(self.tape) else None
+            where = where or f"at the {self._focus.cursor.symbol} bar of {time:%Y-%m-%d %H:%M:%S} UTC"
             error.add_note(f"raised by {type(self.strategy).__name__} {where}")
             raise
-
-    def _current_time(self) -> datetime:
-        return self.tape.time_at(max(self.step, 0))
-
-
-def overrides(strategy: Strategy, hook: str, base: type[Strategy] = Strategy) -> bool:
-    return getattr(getattr(strategy, hook), "__func__", None) is not getattr(base, hook)

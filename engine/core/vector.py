@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from engine.core.history import Indicator
+from engine.core.indicators import Indicator
 from engine.core.lookahead import changes_of
 from engine.core.strategy import Strategy
 from engine.errors import UserError
@@ -16,36 +16,33 @@ from engine.market.series import Bar
 
 
 class VectorStrategy(Strategy):
-    """Subclass it and write `targets`. A backtest runs it compiled, with the fills of the `on_bar` below."""
+    """Subclass it and write `targets`. A backtest hands them over at once, with the fills of the `on_bar` below."""
 
     sizing: Literal["units", "weight"] = "units"
 
     _target_values: Indicator
-    _last_targets: dict[str, float]
+    _started: set[str]
 
     def targets(self, bars: pd.DataFrame) -> Any:
-        """The position wanted after each of one symbol's bars. NaN, or the last value again, places no order."""
+        """The position wanted after each of one symbol's bars. NaN, or the previous bar's value, places no order."""
         raise NotImplementedError(f"{type(self).__name__} must define targets(self, bars)")
 
     def on_bar(self, bar: Bar) -> None:
         wanted = self._target_values[-1]
-        if not isnan(wanted) and wanted != self._last_targets.get(bar.symbol):
-            self._last_targets[bar.symbol] = wanted
-            self._broker.target(self._focus.lane, target_sizing(self), float(checked_targets(self, wanted)))
+        is_repeat = bar.symbol in self._started and wanted == self._target_values[-2]
+        self._started.add(bar.symbol)
+        if not isnan(wanted) and not is_repeat and bar.symbol not in self._trader.tape.watched:
+            size = {"weight" if self.sizing == "weight" else "qty": checked_targets(self, wanted)}
+            self._broker.target(self._focus.cursor.slot, **size)
 
 
 def compute_targets(strategy: VectorStrategy) -> None:
-    target_sizing(strategy)
-    strategy._target_values = strategy.indicator(strategy.targets)
-    strategy._last_targets = {}
-    if any(values.ndim != 1 for values in strategy._trader.indicators[-1].arrays):
-        raise UserError(f"{type(strategy).__name__}.targets must give one number per bar, not a table")
-
-
-def target_sizing(strategy: VectorStrategy) -> int:
     if strategy.sizing not in ("units", "weight"):
         raise UserError(f"{type(strategy).__name__}.sizing must be 'units' or 'weight', not {strategy.sizing!r}")
-    return TARGET_WEIGHT if strategy.sizing == "weight" else TARGET_UNITS
+    strategy._target_values = Strategy.indicator(strategy, strategy.targets)
+    strategy._started = set()
+    if any(values.ndim != 1 for values in strategy._target_values._values.arrays):
+        raise UserError(f"{type(strategy).__name__}.targets must give one number per bar, not a table")
 
 
 def checked_targets(strategy: VectorStrategy, values: Any) -> Any:
@@ -54,10 +51,23 @@ def checked_targets(strategy: VectorStrategy, values: Any) -> Any:
     return values
 
 
-def changed_rows(values: NDArray[Any]) -> NDArray[np.intp]:
-    """The rows on which `VectorStrategy.on_bar` places a target."""
+def follow_targets(strategy: VectorStrategy) -> None:
+    """Trade the whole tape as `on_bar` would."""
+    trader = strategy._trader
+    steps, slots, amounts = [], [], []
+    for slot, values in enumerate(strategy._target_values._values.arrays):
+        if trader.tape.symbols[slot] not in trader.tape.watched:
+            first = trader.first_called_row(slot)
+            rows = first + _changed_rows(values[first:])
+            steps.append(trader.bus.decision_steps(slot, rows))
+            slots.append(np.full(len(rows), slot))
+            amounts.append(checked_targets(strategy, values[rows].astype(np.float64)))
+    in_time = np.argsort(np.concatenate(steps), kind="stable") if len(steps) > 1 else slice(None)
+    columns = [np.concatenate(column)[in_time] for column in (steps, slots, amounts)]
+    sizing = TARGET_WEIGHT if strategy.sizing == "weight" else TARGET_UNITS
+    trader.broker.follow(sizing, columns[0], columns[1], columns[2], len(trader.tape) - 1)
+
+
+def _changed_rows(values: NDArray[Any]) -> NDArray[np.intp]:
     rows = np.append(0, changes_of(values))[: len(values)]
-    if values.dtype.kind != "f":
-        return rows
-    given = ~np.isnan(values[rows])
-    return rows if given.all() else rows[given][changed_rows(values[rows[given]])]
+    return rows[~np.isnan(values[rows])] if values.dtype.kind == "f" else rows

@@ -1,5 +1,5 @@
-"""All fill, sizing, fee and cash arithmetic.
+"""The whole broker: every rule about fills, sizes, fees and cash. `docs/fills.md` states those rules.
 
-The kernel is plain Python within numba's subset. The broker calls it on the objects of `state`; the compiled loops
-call the same functions on records with the same fields. `docs/fills.md` states its rules.
+It is plain Python within numba's subset, and works only on the records of `state`. Python can interpret it, and numba
+can compile it, over the same bytes and to the same bit. Start reading at `step`.
 """

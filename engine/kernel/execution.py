@@ -1,167 +1,205 @@
-"""The life of an order on a bar: cross, slip, size, check, charge, settle.
+"""What happens to an order once the price has reached it: slip, size, cap, charge, settle."""
 
-A fill is (signed units, price, fee). With 0 units nothing traded, and the order's state says whether it lives on.
-"""
-
-from collections.abc import Sequence
-
-from engine.kernel.crossing import cross_at_open, range_price, reached_in_range
-from engine.kernel.marks import buying_power, mark, note_ambiguity
-from engine.kernel.rounding import NOISE, SLACK, nearest_lot, round_to_lot
-from engine.kernel.sizing import aim, budget, size
+from engine.kernel.accounting import note_ambiguity, settle
+from engine.kernel.book import (
+    NEW_LEGS,
+    NEXT_OPEN,
+    SKIPPED,
+    approach,
+    end,
+    level,
+    notify,
+    rest,
+    save,
+    set_reserved,
+    shelve,
+    waiting,
+)
+from engine.kernel.heap import top
+from engine.kernel.instrument import SLACK, fee_on, nearest_lot, round_to_lot, value_of
+from engine.kernel.legs import follow_fill
+from engine.kernel.sizing import aim, budget, size, slipped
 from engine.kernel.state import (
     ALL_CASH,
     AT_TARGET,
-    BELOW_MINIMUM,
+    BELOW_MIN_NOTIONAL,
+    BELOW_MIN_QTY,
     CANCELLED,
     CANNOT_AFFORD,
     CAPPED,
     FILLED,
+    LEG_UNITS,
     NEVER,
     NO_CAUSE,
-    OPEN,
-    PROTECTED_UNITS,
+    ON_CHANGE,
+    ON_FILL,
     REJECTED,
-    SHRINKS,
-    TARGET_UNITS,
     VALUE,
     WEIGHT,
-    Account,
-    Holding,
-    Ticket,
+    Asset,
+    Order,
+    State,
+    is_target,
 )
 
-_OVERSPEND = 2 * SLACK
+
+def is_halted(asset: Asset) -> bool:
+    """A bar with no range and no volume, of a symbol that has shown volume before."""
+    bar, columns = asset.bar, asset.columns
+    return bar.high == bar.low and bar.row > columns.first_volume_row and not columns.volume[bar.row]
 
 
-def match_alone(account: Account, holdings: Sequence[Holding], order: Ticket) -> tuple[float, float, float, bool]:
-    """Match the only order that this timestamp reaches, in an account that cannot borrow.
-
-    Returns the fill and whether it was the maker.
-    """
-    holding = holdings[order.slot]
-    quote, maker = cross_at_open(account, holding, order)
-    if quote == 0.0:
-        if not reached_in_range(account, holding, order):
-            return 0.0, 0.0, 0.0, False
-        quote, maker = range_price(account, holding, order)
-        if quote == 0.0:
-            return 0.0, 0.0, 0.0, False
-    if order.sizing >= ALL_CASH:
-        account.awaits_sales = False
-        mark(account, holdings, True)  # the smaller sizings need only the cash and the position
-    qty, price, fee = execute(account, holding, order, quote, maker)
-    return qty, price, fee, maker
+def is_trading(state: State, asset: Asset) -> bool:
+    return asset.bar.step == state.account.step and not is_halted(asset)
 
 
-def execute(account: Account, holding: Holding, order: Ticket, quote: float, maker: bool) -> tuple[float, float, float]:
-    """Trade an order that the market has reached at `quote`."""
-    if order.sizing >= TARGET_UNITS:
-        aim(account, holding, order, quote)
-    price = quote
-    rate = holding.maker_fee if maker else holding.taker_fee
-    if account.slippage > 0.0 and not maker:
-        price = quote * (1.0 + order.direction * account.slippage)
-        if order.limit_price and order.direction * (price - order.limit_price) > 0.0:
-            price = order.limit_price
+def reaches(state: State, order: Order, price: float) -> bool:
+    """A stop is reached on a touch. A limit must be traded through: a touch is not a fill."""
+    distance = approach(order) * (price - level(state, order))
+    return distance >= 0.0 and order.stop != 0.0 if order.armed else distance > 0.0
 
-    qty, cause = size(account, holding, order, quote, price, rate, False)
-    if account.in_range and qty > 0.0 and size(account, holding, order, quote, price, rate, True)[0] != qty:
-        note_ambiguity(account)  # it needs what another fill freed, which may have come later in the bar
-        return 0.0, 0.0, 0.0
-    if cause == NO_CAUSE and account.max_volume_share == 0.0:
-        order.state = FILLED
+
+def is_marketable(state: State, order: Order, price: float) -> bool:
+    """Whether a new order would trade at once in a market at `price`."""
+    if order.armed:
+        return reaches(state, order, price)
+    return not order.limit or order.side * (order.limit - price) > 0.0
+
+
+def execute(state: State, asset: Asset, order: Order, quote: float, maker: bool) -> None:
+    """Trade an order that the market has reached at `quote`. It leaves the heap that it was in."""
+    account = state.account
+    save(state, order)
+    order.rested = True
+    state.work += 20
+    if order.armed and order.limit and order.side * (order.limit - quote) < 0.0:
+        _become_limit(state, asset, order)
+        return
+    if is_target(order):
+        aim(account, asset, order, quote)
+    price = slipped(asset, order, quote, maker)
+    qty, cause = size(state, asset, order, quote, price, maker)
+    done = True
+    if cause != NO_CAUSE or state.settings.max_volume_share:
+        qty, done = _what_can_trade(state, asset, order, qty, cause, quote, maker)
+    if qty:
+        value = value_of(asset.instrument, qty, price)
+        # A fee's floor and cap are for the whole order, however many fills it takes.
+        fee = fee_on(asset.instrument, qty, value, maker)
+        if order.filled and (asset.instrument.min_fee or asset.instrument.max_fee_share):
+            fee = fee_on(asset.instrument, order.filled + qty, order.filled_value + value, maker) - order.fees
+        book_fill(state, asset, order, qty, price, fee, maker, done)
+
+
+def book_fill(
+    state: State, asset: Asset, order: Order, qty: float, price: float, fee: float, maker: bool, done: bool
+) -> None:
+    before = asset.position.qty
+    settle(state, asset, order, order.side * qty, price, fee, maker)
+    order.filled += qty
+    order.filled_value += value_of(asset.instrument, qty, price)
+    order.fees += fee
+    notify(state, ON_FILL, order)
+    if done:
+        end(state, order, FILLED, order.cause)
     else:
-        qty = trade_what_can(account, holding, order, qty, cause, quote)
-        if qty == 0.0:
-            return 0.0, 0.0, 0.0
-    order.filled = qty if order.filled == 0.0 else order.filled + qty
-    units, notional = order.direction * qty, qty * price
-    fee = notional * rate
-    if account.in_range:
-        settle_in_range(account, holding, units, price, notional, fee)
-    else:
-        settle(account, holding, units, notional, fee)
-    return units, price, fee
+        notify(state, ON_CHANGE, order)
+    follow_fill(state, asset, order, before, price, maker)
 
 
-def trade_what_can(account: Account, holding: Holding, order: Ticket, qty: float, cause: int, quote: float) -> float:
-    """The units to trade now of an order that is refused, capped or under the volume cap. Sets its state."""
-    waits = awaits_funds(account, order, cause)
-    if qty == 0.0:
-        if not waits:
-            refuse(order, cause)
-        return 0.0
+def _become_limit(state: State, asset: Asset, order: Order) -> None:
+    """A stop that triggers past its limit rests as a limit from the next bar."""
+    order.armed = False
+    shelve(state, asset, order, NEXT_OPEN)
+    if reaches(state, order, asset.bar.low) or reaches(state, order, asset.bar.high):
+        note_ambiguity(state.account)
+
+
+def _what_can_trade(
+    state: State, asset: Asset, order: Order, qty: float, cause: int, quote: float, maker: bool
+) -> tuple[float, bool]:
+    """The units to trade now of an order that is refused, capped or under the volume cap, and whether that ends it."""
+    is_short = cause == CAPPED or cause == CANNOT_AFFORD or cause == BELOW_MIN_NOTIONAL or cause == BELOW_MIN_QTY
+    # A target that is short of cash stays open while another symbol's sale may still bring it.
+    waits = is_short and state.account.awaits_sales and is_target(order)
+    if not qty and not waits:
+        if order.is_market:
+            refuse(state, order, cause)
+        else:
+            order.quote = quote
+            order.maker = maker
+            shelve(state, asset, order, SKIPPED)
+        return 0.0, False
     if cause != NO_CAUSE and not waits:
         order.cause = cause
-    allowed = claim_volume(account, holding, qty) if account.max_volume_share > 0.0 else qty
-    if allowed == qty:
-        order.state = OPEN if waits else FILLED
-    else:
+    allowed = _claim_volume(state, asset, qty) if state.settings.max_volume_share else qty
+    if allowed != qty:
         order.armed = False  # what is left of a stop is a market order, or a limit
-        holding.stalled_step = order.dormant_step = account.step
-        keep_remainder(account, holding, order, qty, allowed, quote)
-    return allowed
+        asset.position.stalled_step = state.account.step
+        _keep_remainder(state, asset, order, qty, allowed, quote)
+    elif not waits:
+        return qty, True
+    shelve(state, asset, order, NEXT_OPEN)
+    return allowed, False
 
 
-def awaits_funds(account: Account, order: Ticket, cause: int) -> bool:
-    """A target that is short of cash stays open while another symbol's sale may still bring it."""
-    short = cause == CAPPED or cause == CANNOT_AFFORD or cause == BELOW_MINIMUM
-    return short and account.awaits_sales and order.sizing >= TARGET_UNITS and order.turn != SHRINKS
-
-
-def refuse(order: Ticket, cause: int) -> None:
+def refuse(state: State, order: Order, cause: int) -> None:
     if order.filled and order.sizing >= ALL_CASH:
-        order.state = FILLED  # it was to trade what it could, and has
-        return
-    order.state = CANCELLED if cause == AT_TARGET or cause == CAPPED else REJECTED
-    order.cause = cause
+        end(state, order, FILLED, order.cause)  # it was to trade what it could, and has
+    else:
+        end(state, order, CANCELLED if cause == AT_TARGET or cause == CAPPED else REJECTED, cause)
 
 
-def claim_volume(account: Account, holding: Holding, qty: float) -> float:
+def _claim_volume(state: State, asset: Asset, qty: float) -> float:
     """As much of `qty` as the cap still allows on this bar."""
+    account, position = state.account, asset.position
     if account.wiped_out_step != NEVER:
         return qty  # or an account with nothing left could ride its positions back up
-    if holding.volume_step != account.step:
-        holding.volume_step = account.step
-        holding.volume_used = 0.0
-    cap = account.max_volume_share * holding.bar.volume
-    left = cap - holding.volume_used
+    if position.volume_step != account.step:
+        position.volume_step = account.step
+        position.volume_used = 0.0
+    cap = state.settings.max_volume_share * asset.columns.volume[asset.bar.row]
+    left = cap - position.volume_used
     if qty > left + SLACK * cap:
-        qty = round_to_lot(holding, left) if left > SLACK * cap else 0.0
-    holding.volume_used += qty
+        qty = round_to_lot(asset.instrument, left) if left > SLACK * cap else 0.0
+    position.volume_used += qty
     return qty
 
 
-def keep_remainder(account: Account, holding: Holding, order: Ticket, qty: float, traded: float, quote: float) -> None:
-    if order.sizing <= PROTECTED_UNITS:
-        order.amount = nearest_lot(holding, qty - traded)
+def _keep_remainder(state: State, asset: Asset, order: Order, qty: float, traded: float, quote: float) -> None:
+    if order.reserved:
+        set_reserved(state, order, order.reserved * (1.0 - traded / qty))
+    if order.sizing <= LEG_UNITS:
+        order.amount = nearest_lot(asset.instrument, qty - traded)
     elif traded and (order.sizing == WEIGHT or order.sizing == VALUE):
-        money = budget(account, holding, order, quote)
-        order.amount = money * (1.0 - traded / qty) if order.cause != CAPPED else money - traded * quote
+        money = budget(state.account, asset, order, quote)
+        spent = value_of(asset.instrument, traded, quote)
+        order.amount = money - spent if order.cause == CAPPED else money * (1.0 - traded / qty)
         order.sizing = VALUE
 
 
-def settle(account: Account, holding: Holding, units: float, notional: float, fee: float) -> None:
-    """Move the cash and the position by a fill of `units`, which is signed. Nothing else changes a position."""
-    before = holding.position
-    holding.position = after = nearest_lot(holding, before + units) if holding.lot > 0.0 else before + units
-    cash = (account.cash - notional if units > 0.0 else account.cash + notional) - fee
-    # Spending all the cash leaves exactly none, whatever the division and the lot's slack left over.
-    account.cash = 0.0 if cash < NOISE * notional and cash > -_OVERSPEND * notional else cash
-    change = (after - before) * holding.mark
-    account.net += change
-    account.gross += change if before >= 0.0 and after >= 0.0 else (abs(after) - abs(before)) * holding.mark
+def release_legs(state: State) -> None:
+    """Make new legs live. One that the price has already passed trades at once, as taker."""
+    while top(state, NEW_LEGS).item:
+        leg = state.orders[top(state, NEW_LEGS).item]
+        asset = state.assets[leg.slot]
+        if is_marketable(state, leg, asset.path.price):
+            execute(state, asset, leg, asset.path.price, False)
+        else:
+            rest(state, asset, leg)
 
 
-def settle_in_range(
-    account: Account, holding: Holding, units: float, price: float, notional: float, fee: float
-) -> None:
-    """Settle, and note what the fill brought that other orders may not use on this bar."""
-    power, reduces = buying_power(account, holding, holding.mark), holding.position * units < 0.0
-    settle(account, holding, units, notional, fee)
-    if reduces:
-        account.withheld += max(buying_power(account, holding, holding.mark) - power, 0.0)
-    if holding.position * units > 0.0:
-        holding.arrived = min(holding.arrived + abs(units), abs(holding.position))
-        holding.path_start = price
+def review_skipped(state: State, asset: Asset) -> bool:
+    """At the bar's end, reject the skipped orders that still could not trade. Tells whether any stays open."""
+    stays = False
+    while waiting(state, asset, SKIPPED):
+        order = state.orders[waiting(state, asset, SKIPPED)]
+        shelve(state, asset, order, NEXT_OPEN)
+        if not order.delayed:
+            price = slipped(asset, order, order.quote, order.maker)
+            qty, cause = size(state, asset, order, order.quote, price, order.maker)
+            if qty:
+                stays = True
+            else:
+                refuse(state, order, cause)
+    return stays

@@ -1,106 +1,123 @@
-"""Borrowing: its interest, and the forced exit."""
+"""The maintenance margin: where it is met, the forced exit, and the end of an account with nothing left."""
 
 import math
-from collections.abc import Sequence
 
-from engine.kernel.execution import execute
-from engine.kernel.marks import mark, note_ambiguity
+from engine.kernel.accounting import basis, borrows, closing_equity, equity, exposure, note_ambiguity, position_value
+from engine.kernel.book import admit, end, new_order, newest_open, older_open
+from engine.kernel.execution import execute, is_trading
+from engine.kernel.instrument import value_of
 from engine.kernel.state import (
+    BUY,
+    CANCELLED,
+    FORCED_EXIT,
     MARGIN_CALL,
     NEVER,
     OPEN,
+    SELL,
     TARGET_UNITS,
     WIPED_OUT,
-    Account,
-    Book,
-    Holding,
-    Ticket,
+    Asset,
+    Order,
+    State,
 )
-from engine.market.timeframes import YEAR
 
 
-def years_between(earlier: int, later: int) -> float:
-    """From times in microseconds."""
-    return float(later - earlier) / float(YEAR)
+def _cushion(asset: Asset, price: float) -> float:
+    """What a position adds to the equity that the account has above its maintenance margin."""
+    return position_value(asset, price) - asset.instrument.maintenance_margin * exposure(asset, price)
 
 
-def charge_interest(account: Account, book: Book, years: float) -> None:
-    interest = account.borrowed * account.borrow_rate * years
-    if interest:
-        account.cash -= interest
-        book.record_interest(interest)
+def is_being_forced(state: State, asset: Asset) -> bool:
+    return state.orders[asset.position.forced_id].status == OPEN
 
 
-def worst_move(account: Account, holding: Holding) -> float:
-    """The largest change in price against the position that this bar holds."""
-    if holding.step != account.step:
-        return 0.0
-    return (holding.bar.low if holding.position > 0.0 else holding.bar.high) - holding.path_start
+def forced_exit_price(state: State, asset: Asset) -> float:
+    """Where the account's only position meets the margin. If it already has, the price that its path is at."""
+    instrument, qty, cash = asset.instrument, asset.position.qty, state.account.cash
+    if cash + _cushion(asset, asset.path.price) <= 0.0:
+        return asset.path.price
+    per_point = value_of(instrument, qty - instrument.maintenance_margin * abs(qty), 1.0)
+    return (value_of(instrument, qty, basis(asset)) - cash) / per_point
 
 
-def margin_breach(account: Account, holdings: Sequence[Holding]) -> float:
-    """How far, from 0 to 1, every price must move to its worst for equity to meet the margin; inf if it never does."""
-    if account.cash_only or (account.cash >= 0.0 and account.gross == account.net):
-        return math.inf  # nothing is borrowed
-    cushion = account.cash
-    loss = 0.0
-    exposed = False
-    for holding in holdings:
-        if holding.position:
-            exposed = True
-            per_price = holding.position - account.maintenance_margin * abs(holding.position)
-            cushion += per_price * holding.path_start
-            loss -= per_price * worst_move(account, holding)
-    if not exposed or cushion > loss:
+def extreme(state: State, asset: Asset, direction: int) -> float:
+    """The bar's high (1), its low (-1), or whichever is worse for the position (0)."""
+    if not is_trading(state, asset):
+        return asset.path.price
+    return asset.bar.high if direction > 0 or (direction == 0 and asset.position.qty < 0.0) else asset.bar.low
+
+
+def breach(state: State, direction: int) -> float:
+    """How far, from 0 to 1, all prices must go toward that extreme to meet the margin; infinite if they never do."""
+    now = at_extreme = state.account.cash
+    for slot in range(state.asset_count):
+        asset = state.assets[slot]
+        if asset.position.qty:
+            now += _cushion(asset, asset.path.price)
+            at_extreme += _cushion(asset, extreme(state, asset, direction))
+    state.work += state.asset_count
+    if at_extreme > 0.0:
         return math.inf
-    return cushion / loss if cushion > 0.0 else 0.0
+    return now / (now - at_extreme) if now > 0.0 else 0.0
 
 
-def stop_comes_first(account: Account, holdings: Sequence[Holding], stop: Ticket) -> bool:
-    """Whether the price meets a stop that reduces a position no later than it forces the exit."""
-    breach = margin_breach(account, holdings)
-    holding = holdings[stop.slot]
-    return breach > 1.0 or abs(stop.stop_price - holding.path_start) <= breach * abs(worst_move(account, holding))
+def part_way(state: State, asset: Asset, direction: int, share: float) -> float:
+    return asset.path.price + share * (extreme(state, asset, direction) - asset.path.price)
 
 
-def enforce_margin(
-    account: Account, holdings: Sequence[Holding], orders: Sequence[Ticket], book: Book, reach: float
-) -> None:
-    """Close every position if the margin is met within `reach` of the way to the worst prices."""
-    breach = margin_breach(account, holdings)
-    if breach > reach:
-        return
+def exit_order(state: State, asset: Asset, role: int, cause: int) -> Order:
+    """An order of the broker's own that closes the position."""
+    order = new_order(state, asset, SELL if asset.position.qty > 0.0 else BUY, TARGET_UNITS, 0.0)
+    order.role = role
+    order.cause = cause
+    order.is_market = True
+    admit(state, asset, order)
+    return order
+
+
+def force_exit(state: State, asset: Asset, quote: float) -> None:
+    order = exit_order(state, asset, FORCED_EXIT, MARGIN_CALL)
+    asset.position.forced_id = order.id
+    if is_trading(state, asset):
+        asset.path.price = quote
+        execute(state, asset, order, quote, False)
+
+
+def force_all(state: State, direction: int, share: float) -> None:
+    """Close every position, with the prices `share` of the way to that extreme."""
     closed = 0
-    for holding in holdings:
-        if not holding.position or (holding.forced_id and orders[holding.forced_id - 1].state == OPEN):
-            continue
-        order = book.add_target(holding.slot, TARGET_UNITS, 0.0)
-        order.cause = MARGIN_CALL
-        holding.forced_id = order.id
-        if holding.step == account.step:
-            force(account, holding, order, book, holding.path_start + breach * worst_move(account, holding))
+    for slot in range(state.asset_count):
+        asset = state.assets[slot]
+        if asset.position.qty and not is_being_forced(state, asset):
+            force_exit(state, asset, part_way(state, asset, direction, share))
             closed += 1
-    if closed > 1 and breach:
-        note_ambiguity(account)  # the symbols may not have been at their worst together
+    if closed > 1 and share:
+        note_ambiguity(state.account)  # the symbols may not have been at their extremes together
 
 
-def force(account: Account, holding: Holding, order: Ticket, book: Book, quote: float) -> None:
-    qty, price, fee = execute(account, holding, order, quote, False)
-    book.record(order, qty, price, fee, False)
+def enforce_at_marks(state: State) -> None:
+    account = state.account
+    if borrows(state) and account.held_count and equity(account) <= account.maintenance:
+        force_all(state, 0, 0.0)
 
 
-def close_books(account: Account, holdings: Sequence[Holding], orders: Sequence[Ticket], book: Book) -> None:
-    """Note what is borrowed at the close, and end the trading of an account with nothing left."""
-    equity = mark(account, holdings, False)
-    if equity <= 0.0 and account.wiped_out_step == NEVER:
-        account.wiped_out_step = account.step
-        for index in range(len(orders)):
-            if orders[index].id and orders[index].state == OPEN and orders[index].cause != MARGIN_CALL:
-                book.withdraw(orders[index], WIPED_OUT)
-        for holding in holdings:
-            if holding.forced_id and holding.step == account.step and orders[holding.forced_id - 1].state == OPEN:
-                force(account, holding, orders[holding.forced_id - 1], book, holding.mark)
-    shorts = (account.gross - account.net) / 2.0
-    account.borrowed = (
-        (shorts - account.cash if account.cash < 0.0 else shorts) if account.wiped_out_step == NEVER else 0.0
-    )
+def stop_if_wiped_out(state: State) -> None:
+    account = state.account
+    if not borrows(state) or account.wiped_out_step != NEVER or closing_equity(state) > 0.0:
+        return
+    account.wiped_out_step = account.step
+    for slot in range(state.asset_count):
+        asset = state.assets[slot]
+        cancel_all(state, asset, WIPED_OUT)
+        if is_being_forced(state, asset) and is_trading(state, asset):
+            execute(state, asset, state.orders[asset.position.forced_id], asset.bar.close, False)
+
+
+def cancel_all(state: State, asset: Asset, cause: int) -> None:
+    """All of a symbol's orders but a forced exit."""
+    order_id = newest_open(state, asset)
+    while order_id:
+        order = state.orders[order_id]
+        if order.role != FORCED_EXIT:
+            end(state, order, CANCELLED, cause)
+        order_id = older_open(state, order)

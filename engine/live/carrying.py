@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import structlog
 from msgspec.structs import replace
 
-from engine.core.opening import Opening
+from engine.core.snapshot import Opening
 from engine.errors import UserError
 from engine.live.journal import Journal, Segment
 from engine.live.messages import BarMessage, Market, SegmentMessage

@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from engine.config import StrategyEntry
-from engine.core.opening import Opening
+from engine.core.snapshot import Opening
 from engine.errors import UserError
 from engine.live import tapes
 from engine.live.messages import (

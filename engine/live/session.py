@@ -117,7 +117,11 @@ class Session:
             self._board,
             bars=desk.until - desk.first_step,
             last_ms=desk.last_ms,
-            prices={lane.symbol: lane.bar.close for lane in desk.accounts[0].broker.lanes if lane.bar.close},
+            prices={
+                one.symbol: one.close.item(rows - 1)
+                for one, rows in zip(desk.tape.series, desk.tape.rows_before(desk.until), strict=True)
+                if rows
+            },
             accounts=[_view_of(account, desk.last_ms or 0) for account in desk.accounts],
             fills=list(self._fills),
         )
@@ -125,15 +129,15 @@ class Session:
 
 def _view_of(account: Account, time_ms: int) -> AccountView:
     broker = account.broker
-    orders = islice((order for lane in broker.lanes for order in lane.open.values()), _SHOWN_ORDERS)
+    orders = islice(broker.all_orders(), _SHOWN_ORDERS)
     return AccountView(
         strategy=account.name,
         equity=broker.equity(),
         starting_equity=account.starting_equity,
         cash=broker.account.cash,
-        positions={lane.symbol: lane.position for lane in broker.lanes if lane.position},
-        fills=len(broker.fills),
-        open_orders=broker.open_count,
+        positions=broker.positions(),
+        fills=len(broker.ledger().fills),
+        open_orders=broker.account.open_count,
         orders=[account.order_message(order, 0, time_ms) for order in orders],
         notes=list(account.trader.notes),
         halted=account.halt.error if account.halt else "",

@@ -58,7 +58,7 @@ def _compare_accounts(desk: Desk, stored: dict[str, Checkpoint]) -> None:
 
 
 def _identical(desk: Desk) -> str:
-    orders = sum(len(account.broker.orders) for account in desk.accounts)
-    fills = sum(len(account.broker.fills) for account in desk.accounts)
+    orders = sum(account.broker.account.order_count for account in desk.accounts)
+    fills = sum(len(account.broker.ledger().fills) for account in desk.accounts)
     names = ", ".join(f"{account.name} (halted)" if account.halt else account.name for account in desk.accounts)
     return f"identical: {desk.until - desk.first_step:,} bars, {orders:,} orders and {fills:,} fills of {names}"

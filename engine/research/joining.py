@@ -2,19 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 
 from engine.core.broker import Broker
 from engine.core.ledger import Ledger
-from engine.core.opening import snapshot
-from engine.core.orders import Order
 from engine.core.settings import BrokerSettings, settle
+from engine.core.snapshot import snapshot
 from engine.core.strategy import Strategy
 from engine.core.trader import Trader
-from engine.kernel.state import NEVER, OPEN, TARGET_UNITS
+from engine.kernel.state import NEVER, OPEN
 from engine.market.series import Bar
 from engine.market.tape import Tape
 from engine.result import Result
@@ -38,7 +36,7 @@ def trade_in_shifts(
     notes = list(tape.notes)
     before: Broker | None = None
     for (strategy, end), following in zip(shifts, [*shifts[1:], None], strict=True):
-        step = before.account.step + 1 if before else first_step
+        step = before.now + 1 if before else first_step
         opening = snapshot(before) if before else None
         trader = Trader(strategy or _Idle(), tape.until(end), settings, step, opening=opening)
         if before and before.account.wiped_out_step != NEVER:
@@ -48,50 +46,50 @@ def trade_in_shifts(
         trader.stop()
         if following and not (carry and following.strategy):
             _close_out(trader.broker)
-        ledgers.append(trader.ledger())
+        ledgers.append(trader.broker.ledger())
         notes += trader.notes
         before = trader.broker
     return Result(name, tape, settle(settings, tape), _joined(ledgers), {}, list(dict.fromkeys(notes)))
 
 
 def _close_out(broker: Broker) -> None:
-    for lane in broker.lanes:
-        for order in list(lane.open.values()):
-            broker.cancel(order)
-        if lane.position and (closing := broker.target(lane, TARGET_UNITS, 0.0)):
-            closing.tag = "end of fold"
+    for slot in sorted(broker.active_slots()):
+        broker.cancel_all(slot)
+        broker.target(slot, qty=0.0, tag="end of fold")
     broker.match_close()
 
 
 def _joined(ledgers: list[Ledger]) -> Ledger:
     """An order that stays open over a seam is one order, though each broker has its own number for it."""
-    orders: list[Order] = []
-    fills = []
-    carried: list[int] = []
+    orders, labels = ledgers[0].orders[:0], [""]
+    entries: list[Any] = []
+    moves: list[Any] = []
     for ledger in ledgers:
-        own = cast(list[Order], ledger.orders)
-        ids = [0, *carried, *range(len(orders) + 1, len(orders) + 1 + len(own) - len(carried))]
-        for order in own:
-            renumbered = msgspec.structs.replace(
-                order, id=ids[order.id], parent_id=ids[order.parent_id], sibling_id=ids[order.sibling_id]
-            )
-            if order.id > len(carried):
-                orders.append(renumbered)
-            else:
-                placed = orders[renumbered.id - 1]
-                orders[renumbered.id - 1] = msgspec.structs.replace(
-                    renumbered, step=placed.step, parent_id=placed.parent_id
-                )
-        fills.append(ledger.fills.copy())
-        fills[-1]["order_id"] = np.take(ids, ledger.fills["order_id"])
-        carried = [ids[order.id] for order in own if order.state == OPEN]
+        carried = orders[orders["status"] == OPEN]
+        added = len(ledger.orders) - len(carried)
+        ids = np.concatenate([[0], carried["id"], len(orders) + 1 + np.arange(added)])
+        own = ledger.orders.copy()
+        for link in ("id", "parent_id", "sibling_id"):
+            own[link] = ids[own[link]]
+        for label in ("tag", "group"):
+            own[label] += (own[label] > 0) * (len(labels) - 1)
+        labels += ledger.labels[1:]
+        for kept in ("step", "parent_id"):
+            own[kept][: len(carried)] = carried[kept]
+        orders = np.concatenate([orders, own[len(carried) :]], dtype=own.dtype)
+        orders[carried["id"] - 1] = own[: len(carried)]
+        for table, parts in ((ledger.entries, entries), (ledger.moves, moves)):
+            parts.append(table.copy())
+            parts[-1]["order_id"] = ids[table["order_id"]]
     return replace(
         ledgers[-1],
         first_step=ledgers[0].first_step,
         opening_cash=ledgers[0].opening_cash,
+        opening_equity=ledgers[0].opening_equity,
         opening_positions={},
         orders=orders,
-        fills=np.concatenate(fills),
-        interest_rows=[row for ledger in ledgers for row in ledger.interest_rows],
+        labels=labels,
+        entries=np.concatenate(entries),
+        moves=np.concatenate(moves),
         ambiguous_bars=sum(ledger.ambiguous_bars for ledger in ledgers),
     )

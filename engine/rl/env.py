@@ -8,11 +8,15 @@ import numba
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from engine.compiled.jit import ACCOUNT, HOLDING, TICKET, as_records
+from engine.compiled.jit import compile_cached, source_digest
 from engine.core.broker import Broker
-from engine.core.settings import BrokerSettings
+from engine.core.settings import BrokerSettings, instrument
 from engine.errors import UserError
-from engine.kernel.state import Ticket
+from engine.kernel import state as kernel
+from engine.kernel.records import dtype_of
+from engine.market.series import FIELDS, BarSeries
+from engine.market.tape import Tape
+from engine.rl import actions, observation, stepping
 from engine.rl.bars import TrainingBars
 from engine.rl.rewards import Reward, Step, Values, log_equity
 from engine.rl.stepping import EPISODE, Markets, restart_markets, step_markets
@@ -37,14 +41,17 @@ class Env:
         end_on_sale: bool = False,
         reward: Reward = log_equity,
     ) -> None:
-        if by_unit and settings.leverage > 1:
-            raise UserError(f"training by the unit cannot borrow; set broker.leverage to 1, not {settings.leverage:g}")
+        if by_unit and settings.leverage != 1:
+            raise UserError(f"training by the unit cannot borrow; set broker.leverage to 1, not {settings.leverage}")
         # A policy that buys with its cash and sells what it holds trades alike with these and without.
-        broker = Broker(msgspec.structs.replace(settings, allow_short=False, leverage=1.0), bars.tape)
+        settings = msgspec.structs.replace(settings, allow_short=False, leverage=1.0, cash_rate=0.0)
+        rows = BarSeries("", {"times": np.arange(len(bars.prices)), **dict(zip(FIELDS, bars.prices.T, strict=True))})
+        self._broker = broker = Broker(settings, Tape([rows], 1))
+        instruments = b"".join(bytes(instrument(settings, symbol)) for symbol in bars.tape.symbols)
         self.spec = spec = bars.observer.spec
         self.count, self.random, self.reward = count, random, reward
-        self._new_account = as_records([broker.account], ACCOUNT)
-        self._new_holdings = as_records(broker.lanes, HOLDING)
+        self._new_account = np.frombuffer(bytearray(broker.account), dtype_of(kernel.Account))
+        self._new_position = broker.tables.assets["position"].copy()
         self._spans = bars.spans
         longest = int((bars.spans[:, 2] - bars.spans[:, 1]).max())
         self._length = min(max_episode_steps, longest)
@@ -53,15 +60,14 @@ class Env:
         self.observations = np.zeros((count, spec.size), np.float32)
         self._markets = Markets(
             episodes=self.episodes,
-            accounts=np.zeros(count, ACCOUNT),
-            holdings=np.zeros(count, HOLDING),
+            accounts=np.zeros(count, self._new_account.dtype),
+            positions=np.zeros(count, self._new_position.dtype),
             entries=np.zeros((count, (self._length or longest) if by_unit else 1)),
             observations=self.observations,
             choices=np.zeros(count, np.int64),
             thetas=np.zeros(count),
-            prices=bars.prices,
+            instruments=np.frombuffer(bytearray(instruments), np.uint8),
             features=bars.features.reshape(-1),
-            tickets=as_records([Ticket(1, 0, 0, 0, 0, 0.0)] * 2, TICKET),
             columns=spec.columns,
             obs_length=spec.obs_length,
             by_limit=by_limit,
@@ -87,7 +93,7 @@ class Env:
         self.latest = Step(*(shown[field.name] for field in fields(Step)))
         self.terminated: NDArray[np.bool_] = shown["terminated"]
         self.truncated: NDArray[np.bool_] = shown["truncated"]
-        self._step = _typed(step_markets, self._markets)
+        self._step = _typed(step_markets, self._markets, 0)
         self._restart = _typed(restart_markets, *self._restart_arguments(np.zeros(1, np.intp), np.zeros(1)))
 
     def reset(self, chosen: NDArray[np.bool_] | None = None) -> None:
@@ -109,12 +115,12 @@ class Env:
         markets.choices[...] = choices
         if thetas is not None:
             markets.thetas[...] = thetas
-        self.over = self._step(markets)
+        self.over = self._step(markets, self._broker.address)
         return self.latest.log_return if self.reward is log_equity else self._own_rewards()
 
     def state(self) -> dict[str, NDArray[Any]]:
         """The arrays that change, for a checkpoint to read and write in place."""
-        names = ("episodes", "accounts", "holdings", "entries", "observations")
+        names = ("episodes", "accounts", "positions", "entries", "observations")
         return {name: getattr(self._markets, name).view(np.uint8) for name in names}
 
     def _own_rewards(self) -> Values:
@@ -126,9 +132,10 @@ class Env:
         return rewards
 
     def _restart_arguments(self, numbers: NDArray[np.intp], draws: Values) -> tuple[Any, ...]:
-        return self._markets, self._new_account, self._new_holdings, self._spans, self._length, numbers, draws
+        return self._markets, self._new_account, self._new_position, self._spans, self._length, numbers, draws
 
 
 def _typed(loop: Any, *arguments: Any) -> Any:
     """`loop` for exactly these types. Working them out on each call would cost more than the step."""
-    return loop.compile(tuple(map(numba.typeof, arguments)))
+    key = f"env-{source_digest(stepping, actions, observation)}"
+    return compile_cached(loop, tuple(map(numba.typeof, arguments)), key, "the training env").entry_point

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import overload
 
-from engine.compiled.jit import OPTIONS, compile_loop, jitable
-from engine.kernel import state
-from engine.kernel.execution import execute, match_alone
-from engine.kernel.marks import mark
-from engine.kernel.rounding import round_limit
-from engine.rl import actions, observation
+from engine.compiled.jit import OPTIONS, jitable
+from engine.compiled.kernel import call, states_at
+from engine.compiled.records import pointer_at
+from engine.kernel import state as kernel
+from engine.kernel import step
+from engine.kernel.accounting import closing_equity
+from engine.kernel.book import forget_history
+from engine.rl import actions
 from engine.rl.actions import is_allowed, limit_price
 from engine.rl.observation import copy_into, write_observation
 
@@ -19,6 +21,7 @@ EPISODE = np.dtype(
     [
         ("row", "i8"),
         ("last_row", "i8"),
+        ("slot", "i8"),
         ("bought", "i8"),  # how many of its `entries` are in use
         ("sold", "i8"),
         # The rest describe the latest step.
@@ -40,15 +43,14 @@ class Markets(NamedTuple):
     # One of each for every episode.
     episodes: Any
     accounts: Any
-    holdings: Any
+    positions: Any
     entries: Any  # the prices of its purchases, oldest first
     observations: Any
     choices: Any
     thetas: Any
     # Shared.
-    prices: Any
+    instruments: Any  # by slot
     features: Any  # flat
-    tickets: Any  # a blank one, and the one in use
     columns: int
     obs_length: int
     by_limit: bool
@@ -69,12 +71,7 @@ for _function in (is_allowed, limit_price, write_observation):
     jitable(_function)
 
 
-@jitable
-def _turn_to(account: Any, holding: Any, prices: Any, row: int) -> None:
-    account.step = holding.step = row
-    bar = holding.bar
-    bar.open, bar.high, bar.low = prices[row, 0], prices[row, 1], prices[row, 2]
-    bar.close, bar.volume = prices[row, 3], prices[row, 4]
+_accounts_at, _positions_at, _instruments_at = map(pointer_at, (kernel.Account, kernel.Position, kernel.Instrument))
 
 
 @jitable
@@ -97,58 +94,61 @@ def _track_entries(episode: Any, entries: Any, by_unit: bool) -> None:
         episode.sold += 1
 
 
-def _step_loop(markets: Any) -> int:
-    """Take each running episode's action, and move it one bar on. Returns how many episodes are over."""
-    prices, features, tickets, by_unit = markets.prices, markets.features, markets.tickets, markets.by_unit
+def step_markets(markets: Any, address: int) -> int:
+    """Take each running episode's action, and move it one bar on. Returns how many episodes are over.
+
+    No order outlives a step, so the episodes take turns at one broker's state, which is at `address`.
+    """
+    features, by_unit = markets.features, markets.by_unit
     columns, window = markets.columns, markets.columns * markets.obs_length
+    state = states_at(address)[0]
+    asset, request = state.assets[0], state.request
+    accounts, positions = _accounts_at(markets.accounts.ctypes.data), _positions_at(markets.positions.ctypes.data)
     over = 0
     for number in range(len(markets.episodes)):
         episode = markets.episodes[number]
         if episode.terminated or episode.truncated:
             over += 1
             continue
-        account, holdings = markets.accounts[number], markets.holdings[number : number + 1]
-        holding, order, choice = holdings[0], tickets[1], markets.choices[number]
+        state.account = accounts[number]
+        asset.position = positions[number]
+        asset.instrument = _instruments_at(markets.instruments.ctypes.data)[episode.slot]
+        asset.bar.row = -1
+        step.turn_to(state, episode.row)
+        choice = markets.choices[number]
         episode.qty = episode.price = episode.fee = 0.0
         episode.entry_price = markets.entries[number, episode.sold] if episode.bought else 0.0
 
-        placed = is_allowed(choice, holding.position, by_unit)
-        if placed:
-            tickets[1] = tickets[0]
-            order.step = episode.row
-            order.direction = state.BUY if choice == actions.BUY else state.SELL
+        if is_allowed(choice, asset.position.qty, by_unit):
+            request.good_for = 1.0
             if by_unit:
-                order.sizing, order.amount = state.UNITS, 1.0 if choice == actions.BUY else min(holding.position, 1.0)
-            else:
-                order.sizing = state.ALL_CASH if choice == actions.BUY else state.WHOLE_LONG
+                request.qty = 1.0 if choice == actions.BUY else min(asset.position.qty, 1.0)
             if markets.by_limit:
-                limit = limit_price(holding.bar.close, markets.thetas[number])
-                order.limit_price = round_limit(holding, order.direction, limit)
-            elif account.fills_at_close:
-                qty, price, fee = execute(account, holding, order, holding.bar.close, False)
-                _note_fill(episode, qty, price, fee)
-
+                request.limit = limit_price(asset.bar.close, markets.thetas[number])
+            call(state, step.PLACE_BUY if choice == actions.BUY else step.PLACE_SELL, episode.row, 0)
         episode.row += 1
-        _turn_to(account, holding, prices, episode.row)
-        if placed and order.state == state.OPEN:
-            qty, price, fee, _ = match_alone(account, holdings, order)
-            _note_fill(episode, qty, price, fee)
-        equity = mark(account, holdings, False)
+        call(state, step.STEP, episode.row, 0)
+        for row in range(state.account.entry_count):
+            _note_fill(episode, state.entries[row].qty, state.entries[row].price, state.entries[row].fee)
+        equity, holding = closing_equity(state), asset.position
+        forget_history(state)
+        accounts[number] = state.account
+        positions[number] = holding
         episode.log_return = math.log(equity / episode.equity)
-        episode.equity, episode.position = equity, holding.position
+        episode.equity, episode.position = equity, holding.qty
         if episode.qty:
             _track_entries(episode, markets.entries[number], by_unit)
 
         end = (episode.row + 1) * columns
-        write_observation(markets.observations[number], features[end - window : end], holding.position)
-        episode.terminated = markets.end_on_sale and episode.qty < 0 and not holding.position
+        write_observation(markets.observations[number], features[end - window : end], holding.qty)
+        episode.terminated = markets.end_on_sale and episode.qty < 0 and not holding.qty
         episode.truncated = episode.row == episode.last_row and not episode.terminated
         over += episode.terminated or episode.truncated
     return over
 
 
-def _restart_loop(
-    markets: Any, new_account: Any, new_holdings: Any, spans: Any, length: int, numbers: Any, draws: Any
+def restart_markets(
+    markets: Any, new_account: Any, new_position: Any, spans: Any, length: int, numbers: Any, draws: Any
 ) -> None:
     """Start these episodes afresh, each at the place that its draw, from 0 to 1, picks.
 
@@ -170,17 +170,11 @@ def _restart_loop(
             episode.row, episode.last_row = max(start, episode.row), min(start + length, episode.last_row)
 
         markets.accounts[number] = new_account[0]
-        markets.holdings[number] = new_holdings[spans[span, 0]]
-        account, holdings = markets.accounts[number], markets.holdings[number : number + 1]
-        _turn_to(account, holdings[0], markets.prices, episode.row)
-        episode.equity = mark(account, holdings, False)
+        markets.positions[number] = new_position[0]
+        episode.slot, episode.equity = spans[span, 0], new_account[0].cash
         episode.bought = episode.sold = 0
         episode.log_return = episode.position = episode.qty = episode.price = episode.fee = episode.entry_price = 0.0
         episode.terminated = episode.truncated = False
         end = (episode.row + 1) * markets.columns
         window = markets.features[end - markets.columns * markets.obs_length : end]
         write_observation(markets.observations[number], window, 0.0)
-
-
-step_markets = compile_loop(_step_loop, actions, observation)
-restart_markets = compile_loop(_restart_loop, actions, observation)

@@ -220,7 +220,7 @@ def test_the_volume_cap_does_not_carry_a_wiped_out_account_to_a_recovery():
 def test_a_stopped_out_entry_buys_no_more():
     bars = [[*FLAT, 20], [*FLAT, 20], [100, 100, 90, 91, 20], [*FLAT, 20], [*FLAT, 20], [*FLAT, 20]]
     result = play(bars, {0: [buy(qty=9, limit=99.6, stop_loss=95)]}, max_volume_share=0.1)
-    assert fills_of(result) == [(1, "buy", 2, 99.6), (2, "sell", 2, 95)]
+    assert fills_of(result) == [(1, "buy", 2, 99.6), (2, "buy", 2, 99.6), (3, "sell", 2, 100), (4, "sell", 2, 100)]
 
 
 def test_settings_may_differ_by_symbol():

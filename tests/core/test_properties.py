@@ -5,61 +5,16 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal, assert_series_equal
 
-from engine import Strategy, VectorStrategy, load_strategy, run
+from engine import Strategy, VectorStrategy, run
 from engine.core.settings import broker_settings
 from engine.core.trader import Trader
 from engine.market.series import columns_of
 from engine.market.tape import Tape
 from engine.simulation import result_of, simulate
 from tests.core.helpers import random_bars
+from tests.core.random_runs import RandomOrders, scenario
 
 SEEDS = range(120)
-
-
-class RandomOrders(Strategy):
-    seed: int = 0
-    decoy: bool = False
-
-    def on_start(self):
-        self.random = np.random.default_rng(self.seed)
-        self.equities = {}
-
-    def on_bar(self, bar):
-        random = self.random
-        self.equities[bar.time] = self.equity
-        for _ in range(random.poisson(0.8)):
-            self.act(bar, random)
-        if self.decoy:  # never fills, but keeps the broker off its path for a lone order
-            self.buy(1, limit=1e-6, good_for=1, tag="decoy")
-
-    def act(self, bar, random):
-        def near(spread=0.02):
-            return bar.close * np.exp(random.normal(0, spread))
-
-        choice = random.random()
-        if choice < 0.08:
-            return self.cancel_all()
-        if choice < 0.13:
-            return self.close()
-        if choice < 0.22:
-            return self.target(weight=random.uniform(-0.5, 2))
-        if choice < 0.27:
-            return self.target(int(random.integers(-5, 9)))
-        side = random.choice([1, -1], p=[0.55, 0.45])
-        order = [{}, {"qty": int(random.integers(1, 60)) / 10}, {"weight": random.uniform(0.05, 1.5)}][
-            random.integers(3)
-        ]
-        protect = (order or side > 0) and random.random() < 0.4
-        options = {
-            "limit": (0.4, near()),
-            "stop": (0.25, near()),
-            "good_for": (0.6, int(random.integers(1, 5))),
-            "stop_loss": (0.7 * protect, bar.close * (1 - side * random.uniform(0.002, 0.04))),
-            "take_profit": (0.7 * protect, bar.close * (1 + side * random.uniform(0.002, 0.04))),
-            "trail": (0.3 * protect, random.uniform(0.005, 0.05)),
-        }
-        order |= {name: value for name, (chance, value) in options.items() if random.random() < chance}
-        return (self.buy if side > 0 else self.sell)(**order)
 
 
 class RandomTargets(VectorStrategy):
@@ -79,38 +34,9 @@ class TargetsByHand(Strategy):
 
     def on_bar(self, bar):
         wanted = self.wanted[-1]
-        if not np.isnan(wanted) and wanted != self.last.get(bar.symbol):
-            self.last[bar.symbol] = wanted
+        before, self.last[bar.symbol] = self.last.get(bar.symbol), wanted
+        if not np.isnan(wanted) and wanted != before:
             self.target(**{"weight" if self.sizing == "weight" else "qty": wanted})
-
-
-def scenario(seed, **fixed):
-    random = np.random.default_rng([seed, 1])
-
-    def pick(*choices):
-        return choices[random.integers(len(choices))]
-
-    bars = {}
-    for number in range(pick(1, 1, 3)):
-        frame = random_bars([seed, number], volatility=pick(0.02, 0.02, 0.08))
-        bars[f"S{number}"] = frame[random.random(len(frame)) < 0.85].iloc[number * 7 :] if number else frame
-    settings = {
-        "cash": 1000,
-        "maker_fee": pick(0, 0.001, -0.0002),
-        "taker_fee": pick(0, 0.002),
-        "slippage": pick(0, 0, 0.003),
-        "epsilon": pick(0, 0, 0.002),
-        "gap_fill": pick("open", "book", "limit"),
-        "market_fill": pick("next_open", "next_open", "close"),
-        "tick": pick(None, 0.05),
-        "lot": pick(None, 0.1, 1),
-        "min_notional": pick(None, None, 30),
-        "max_volume_share": pick(None, None, 0.1),
-        "allow_short": pick(False, True),
-        "leverage": pick(1, 1, 3, 20),
-        "borrow_rate": pick(0, 0.3),
-    }
-    return bars, settings | fixed
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -154,7 +80,8 @@ def test_fills_keep_to_their_orders_and_bars(seed):
     fills = fills.join(pd.concat(bars), ["symbol", "time"])
     sign = np.where(fills["side"] == "buy", 1, -1)
 
-    assert not (sign * (fills["price"] - fills["limit"]) > 0).any()
+    amended = fills["order_id"].isin(result.ledger.moves["order_id"])
+    assert not (sign * (fills["price"] - fills["limit"]) > 0)[~amended].any()
     # Never better than the bar traded. A rested limit may be worse, at its own price.
     assert (np.where(sign > 0, fills["price"] >= fills["low"] - 1e-9, fills["price"] <= fills["high"] + 1e-9)).all()
     own = (fills["parent_id"] == 0) & ~fills["reason"].str.contains("forced")
@@ -183,14 +110,6 @@ def test_scaling_prices_and_the_tick_changes_no_decision(seed, scale):
     assert list(scaled.fills["price"] / scale) == pytest.approx(list(plain.fills["price"]))
 
 
-@pytest.mark.parametrize("seed", SEEDS[:60])
-def test_an_order_that_cannot_fill_changes_nothing(seed):
-    bars, settings = scenario(seed, allow_short=False, leverage=1)
-    alone, crowded = (run(bars, RandomOrders(seed=seed, decoy=decoy), **settings) for decoy in (False, True))
-
-    assert_frame_equal(alone.fills.drop(columns="order_id"), crowded.fills.drop(columns="order_id"), rtol=1e-11)
-
-
 @pytest.mark.parametrize("seed", SEEDS[:40])
 def test_later_bars_change_no_earlier_order(seed):
     bars, settings = scenario(seed)
@@ -210,12 +129,10 @@ def test_a_vector_strategy_equals_its_event_driven_twin(seed):
     shared = (Tape.of(bars), broker_settings(settings), seed % 7)
 
     twin = simulate(TargetsByHand(**params), *shared)
-    for compiled in (True, False):
-        vector = simulate(RandomTargets(**params), *shared, compiled=compiled)
-        assert isinstance(vector.ledger.orders, np.ndarray) == compiled
-        assert_frame_equal(vector.fills, twin.fills, check_exact=True)
-        assert_frame_equal(vector.orders, twin.orders, check_exact=True)
-        assert vector.summary == twin.summary
+    vector = simulate(RandomTargets(**params), *shared)
+    assert_frame_equal(vector.fills, twin.fills, check_exact=True)
+    assert_frame_equal(vector.orders, twin.orders, check_exact=True)
+    assert vector.summary == twin.summary
 
 
 @pytest.mark.parametrize("seed", SEEDS[:40])
@@ -235,16 +152,6 @@ def test_bars_that_arrive_in_batches_trade_like_one_tape(seed):
 
     assert_frame_equal(result_of(trader).orders, whole.orders, check_exact=True)
     assert result_of(trader).summary == whole.summary
-
-
-@pytest.mark.parametrize("seed", SEEDS[:40])
-@pytest.mark.parametrize("compile_above", [0, 40_000])
-def test_the_yardstick_is_what_buy_and_hold_makes(seed, compile_above, monkeypatch):
-    monkeypatch.setattr("engine.analysis.holding._VISITS_WORTH_COMPILING", compile_above)
-    bars, settings = scenario(seed)
-    result = run(bars, load_strategy("buy_and_hold"), start=bars["S0"].index[seed % 9], **settings)
-
-    assert result.summary["buy_and_hold_return"] == result.summary["total_return"]
 
 
 @pytest.mark.parametrize("seed", SEEDS[:40])

@@ -124,8 +124,8 @@ def test_thirty_days_are_not_a_month():
 
 
 @pytest.mark.parametrize("market_fill", ["next_open", "close"])
-@pytest.mark.parametrize("compiled", [False, True])
-def test_a_period_that_ended_before_the_start_is_history(compiled, market_fill):
+@pytest.mark.parametrize("bar_by_bar", [False, True])
+def test_a_period_that_ended_before_the_start_is_history(bar_by_bar, market_fill):
     class Always(VectorStrategy):
         timeframe = "1d"
 
@@ -134,7 +134,9 @@ def test_a_period_that_ended_before_the_start_is_history(compiled, market_fill):
 
     tape = Tape.of({"A": sessions(5)})
     settings = broker_settings({"market_fill": market_fill})
-    result = simulate(Always(), tape, settings, tape.step_at("2024-01-03"), compiled=compiled)
+    if bar_by_bar:
+        Always.on_stop = lambda self: None
+    result = simulate(Always(), tape, settings, tape.step_at("2024-01-03"))
     assert list(result.orders["time"]) == [pd.Timestamp("2024-01-03 20:45", tz="UTC")]
 
 

@@ -1,0 +1,55 @@
+"""Decides when the kernel stops being interpreted. The results are the same either way, to the bit."""
+
+import hashlib
+import os
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+from engine.machine import cache_root
+
+# A unit of `State.work` takes about 2 µs to interpret. Loading the compiled kernel takes most of a second, and the
+# first compilation a good deal longer.
+_WORTH_LOADING = 300_000
+_WORTH_COMPILING = 1_500_000
+_FAIR_SAMPLE = 30_000
+_SOURCES = Path(__file__).parents[1]
+
+CompiledCall = Callable[[int, int, int, int], int]
+
+_interpreted_work = 0
+
+
+def compiled_folder() -> Path:
+    """numba's cache overlooks edits to other files, so each state of the sources has its own folder."""
+    return Path(os.environ.get("NUMBA_CACHE_DIR") or cache_root()) / "compiled" / _sources_digest()
+
+
+@cache
+def _sources_digest() -> str:
+    files = sorted([*(_SOURCES / "kernel").glob("*.py"), *(_SOURCES / "compiled").glob("*.py")])
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
+
+
+def is_loaded() -> bool:
+    return "engine.compiled.kernel" in sys.modules
+
+
+def compiling_pays(work: int, run_work: int, progress: float) -> bool:
+    """Count `work` that was just interpreted, in a run that has done `run_work` in `progress` of its way.
+
+    What the whole process has done counts, since a sweep's runs are each short.
+    """
+    global _interpreted_work
+    _interpreted_work += work
+    total = _interpreted_work + (run_work * (1 / progress - 1) if run_work > _FAIR_SAMPLE else 0)
+    return (
+        is_loaded() or total > _WORTH_COMPILING or (total > _WORTH_LOADING and (compiled_folder() / "kernel").is_dir())
+    )
+
+
+def compiled_call() -> CompiledCall:
+    from engine.compiled.kernel import call_at
+
+    return call_at  # type: ignore[no-any-return]

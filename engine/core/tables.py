@@ -1,0 +1,106 @@
+"""One account's memory: numpy arrays that the kernel's `State` points into, and the text that it has numbers for."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.kernel.book import FIRST_BOOK_HEAP, HEAPS_PER_BOOK
+from engine.kernel.records import dtype_of
+from engine.kernel.state import ABSENT, CANCELLED, NEVER, Asset, Entry, Move, Node, Notice, Order, Request, State
+from engine.kernel.step import room_needed
+
+STATE, ASSET, ORDER, ENTRY, MOVE, NOTICE, NODE = map(dtype_of, (State, Asset, Order, Entry, Move, Notice, Node))
+_BLANK_REQUEST = Request(**{name: ABSENT for name, hint in Request.__annotations__.items() if hint is float})
+_SPARE_ROWS = 256
+
+
+class Tables:
+    """A table is replaced when it grows, so hold no record of one across a call to the kernel."""
+
+    def __init__(self, symbols: list[str]) -> None:
+        self.symbols = symbols
+        self.labels = [""]  # tags and oco names
+        self._numbers = {"": 0}
+        self._state = np.zeros(1, STATE)
+        self.assets = np.zeros(len(symbols), ASSET)
+        self.assets["slot"] = np.arange(len(symbols))
+        self.assets["book"]["heaps"] = FIRST_BOOK_HEAP + HEAPS_PER_BOOK * self.assets["slot"]
+        self.assets["book"]["period_step"] = self.assets["bar"]["step"] = NEVER
+        self.assets["position"]["volume_step"] = self.assets["position"]["stalled_step"] = NEVER
+        self.assets["book"]["period"] = self.assets["bar"]["row"] = -1
+        self.orders = np.zeros(1, ORDER)
+        self.orders["status"] = CANCELLED
+        self.entries, self.moves, self.notices = np.empty(0, ENTRY), np.empty(0, MOVE), np.empty(0, NOTICE)
+        self.nodes = np.zeros(FIRST_BOOK_HEAP + HEAPS_PER_BOOK * len(symbols), NODE)
+        self.nodes["key"][0] = np.inf
+        self.groups = np.zeros(16, np.int32)
+        self._attach()
+
+        state, account = self.state, self.state.account
+        state.asset_count, state.node_count = len(symbols), len(self.nodes)
+        state.request = state.blank_request = _BLANK_REQUEST
+        account.step = -1
+        account.marked_step = account.wiped_out_step = account.ambiguous_step = account.session_end_step = NEVER
+        self.make_room()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "state"}
+
+    def __setstate__(self, values: dict[str, Any]) -> None:
+        vars(self).update(values)
+        self._attach()
+        self.link()
+
+    def _attach(self) -> None:
+        self.state = State.from_buffer(self._state.view(np.uint8).data)
+        self.address = address_of(self._state)
+
+    def make_room(self, progress: float = 1.0) -> None:
+        """Enlarge what is nearly full. A run `progress` of the way through gets room for the rest at its pace."""
+        account, most = self.state.account, room_needed(self.state) + 1
+        pace = min(1.1 / max(progress, 1e-9), 200.0)
+        self.orders = _enlarged(self.orders, account.order_count + 1, most, pace)
+        self.entries = _enlarged(self.entries, account.entry_count, most, pace)
+        self.moves = _enlarged(self.moves, account.move_count, most, 1.0)
+        self.notices = _enlarged(self.notices, account.notice_count, 4 * most, 1.0)
+        self.nodes = _enlarged(self.nodes, self.state.node_count, most, 1.0)
+        self.link()
+
+    def link(self) -> None:
+        """Point the state at these arrays. After its bytes have been overwritten, it points at another account's."""
+        state = self.state
+        self._saved = np.empty(len(self.nodes), ORDER)
+        self.point("trial", "saved", self._saved)
+        for name in ("assets", "orders", "entries", "moves", "notices", "nodes", "groups"):
+            self._state[name] = address_of(getattr(self, name))
+        state.order_room, state.entry_room, state.move_room = len(self.orders), len(self.entries), len(self.moves)
+        state.notice_room, state.node_room = len(self.notices), len(self.nodes)
+
+    def point(self, record: str, field: str, values: NDArray[Any]) -> None:
+        """Point a field of one of the state's records at an array, which the caller must keep."""
+        self._state[record][field] = address_of(values)
+
+    def number(self, label: object) -> int:
+        """Of a tag or an oco name."""
+        if type(label) is not str:
+            label = str(label)
+        if label not in self._numbers:
+            self._numbers[label] = len(self.labels)
+            self.labels.append(label.encode(errors="backslashreplace").decode())  # text that every file can hold
+            if len(self.labels) > len(self.groups):
+                self.groups = np.concatenate([self.groups, np.zeros_like(self.groups)])
+                self._state["groups"] = address_of(self.groups)
+        return self._numbers[label]
+
+
+def address_of(values: NDArray[Any]) -> int:
+    return values.ctypes.data
+
+
+def _enlarged(table: NDArray[Any], used: int, most: int, pace: float) -> NDArray[Any]:
+    if used + most <= len(table):
+        return table
+    larger = np.empty(int(used * max(pace, 2.0)) + 2 * most + _SPARE_ROWS, table.dtype)  # unused rows cost no memory
+    larger.view(np.uint8)[: used * table.itemsize] = table.view(np.uint8)[: used * table.itemsize]
+    return larger

@@ -1,0 +1,220 @@
+"""Orders that trade at one price per symbol: the open, or a close. Exposure falls before it grows."""
+
+from typing import Final
+
+from engine.kernel.accounting import closing_equity, equity
+from engine.kernel.book import (
+    AUCTION,
+    BUY_STOPS,
+    EXPIRIES,
+    NEXT_OPEN,
+    SKIPPED,
+    THIS_CLOSE,
+    approach,
+    end,
+    enqueue,
+    level,
+    notify,
+    rest,
+    shelve,
+    waiting,
+)
+from engine.kernel.execution import execute, is_marketable, is_trading, reaches, release_legs
+from engine.kernel.heap import push, remove, top
+from engine.kernel.instrument import SLACK
+from engine.kernel.margin import enforce_at_marks, stop_if_wiped_out
+from engine.kernel.sizing import aim, goal_of, wanted
+from engine.kernel.state import (
+    AT_CLOSE,
+    ON_CHANGE,
+    OPEN,
+    OWN,
+    REJECTED,
+    SCALED,
+    TARGET_WEIGHT,
+    WOULD_TAKE,
+    Asset,
+    Order,
+    State,
+    is_target,
+)
+
+# The turns, as keys of the auction's heap. After them come the orders inside a gap, each keyed by how far along it is.
+SHRINKS: Final = -5.0
+REVERSES: Final = -4.0
+GROWS: Final = -3.0
+QUEUED: Final = -2.0
+SECOND_TRY: Final = -1.0
+_AFTER_REDUCERS: Final = 2**62
+
+
+def gather_at_open(state: State, asset: Asset) -> None:
+    """Put the orders that the open reaches into the auction, and let the other new ones rest."""
+    while waiting(state, asset, NEXT_OPEN):
+        order = state.orders[waiting(state, asset, NEXT_OPEN)]
+        if order.delayed and asset.columns.times[asset.bar.row] < state.settings.not_before:
+            _delay(state, asset, order)
+            continue
+        order.delayed = False
+        if order.post_only and not order.rested and is_marketable(state, order, asset.bar.open):
+            end(state, order, REJECTED, WOULD_TAKE)
+        elif _trades_at_open(state, asset, order):
+            _join_at_open(state, asset, order)
+        else:
+            rest(state, asset, order)
+    for heap in range(BUY_STOPS + 1):
+        while waiting(state, asset, heap) and _trades_at_open(state, asset, state.orders[waiting(state, asset, heap)]):
+            _join_at_open(state, asset, state.orders[waiting(state, asset, heap)])
+
+
+def _delay(state: State, asset: Asset, order: Order) -> None:
+    shelve(state, asset, order, SKIPPED)
+    if order.expiry_node and not order.for_day:
+        order.expires += 1  # it has not met this bar
+        remove(state, order.expiry_node)
+        order.expiry_node = push(state, asset.book.heaps + EXPIRIES, float(order.expires), order.id, order.id)
+
+
+def _is_maker(asset: Asset, order: Order) -> bool:
+    return order.limit != 0.0 and not order.armed and (order.rested or asset.instrument.always_pays_limit)
+
+
+def _trades_at_open(state: State, asset: Asset, order: Order) -> bool:
+    bar = asset.bar
+    if not is_marketable(state, order, bar.open):
+        return False
+    return not _is_maker(asset, order) or reaches(state, order, bar.low if order.side > 0 else bar.high)
+
+
+def _join_at_open(state: State, asset: Asset, order: Order) -> None:
+    bar = asset.bar
+    if is_marketable(state, order, bar.previous_close) or not bar.previous_close:
+        _join(state, asset, order)
+    else:
+        along = approach(order) * (level(state, order) - bar.previous_close) / abs(bar.open - bar.previous_close)
+        enqueue(state, order, AUCTION, along, order.id)
+
+
+def _join(state: State, asset: Asset, order: Order) -> None:
+    # One bar's targets go by symbol, so that the order of the calls changes nothing.
+    rebalances = is_target(order) and not order.queued and order.role == OWN
+    rank = (order.step + 1) * 2**32 + (2**31 + order.slot if rebalances else order.id)
+    enqueue(state, order, AUCTION, _turn(state, asset, order), rank)
+
+
+def _turn(state: State, asset: Asset, order: Order) -> float:
+    position = asset.position
+    if order.queued:
+        return QUEUED
+    if not position.qty:
+        return GROWS
+    if is_target(order):
+        aim(state.account, asset, order, position.mark)
+    held = -order.side * position.qty
+    if held < 0.0:
+        return GROWS
+    return REVERSES if wanted(state, asset, order, position.mark, position.mark, False) > 2.0 * held else SHRINKS
+
+
+def prepare_auction(state: State) -> None:
+    """Once the positions are marked, and before any order joins."""
+    account = state.account
+    account.target_equity = equity(account)
+    if account.new_weight_count > 1:
+        _scale_basket(state)
+    account.new_weight_count = 0
+
+
+def _scale_basket(state: State) -> None:
+    """Target weights that together need more margin than there is all shrink alike, or the first would take it all."""
+    for at_close in range(2):
+        needed, count = 0.0, 0
+        for slot in range(state.asset_count):
+            target = _open_weight(state, state.assets[slot], at_close)
+            if target.id:
+                needed += abs(target.amount) * state.assets[slot].instrument.initial_margin
+                count += 1
+        if count > 1 and needed > 1.0 + SLACK:
+            for slot in range(state.asset_count):
+                target = _open_weight(state, state.assets[slot], at_close)
+                if target.id:
+                    target.amount /= needed
+                    target.cause = SCALED
+                    notify(state, ON_CHANGE, target)
+
+
+def _open_weight(state: State, asset: Asset, at_close: int) -> Order:
+    """The symbol's open target for a weight that it may hold, or the blank order."""
+    target = state.orders[asset.book.closing_target_id if at_close else asset.book.target_id]
+    may_hold = target.amount > 0.0 or (target.amount < 0.0 and asset.instrument.may_short)
+    return target if target.status == OPEN and target.sizing == TARGET_WEIGHT and may_hold else state.orders[0]
+
+
+def hold_auction(state: State) -> None:
+    account = state.account
+    turn_before, saw_queued = SHRINKS, False
+    while top(state, AUCTION).item:
+        node = top(state, AUCTION)
+        turn, order = node.key, state.orders[node.item]
+        asset = state.assets[order.slot]
+        if turn != turn_before:
+            saw_queued |= turn == QUEUED
+            sales_are_done = turn_before == SHRINKS and turn < 0.0
+            turn_before = turn
+            if sales_are_done:
+                enforce_at_marks(state)
+                account.target_equity = equity(account)
+                account.awaits_sales = is_target(order) or account.target_count > 0
+            if account.awaits_sales and (sales_are_done or (turn == SECOND_TRY and saw_queued)):
+                account.awaits_sales = account.target_count > 1 and _has_open_sales(state)
+            if sales_are_done:
+                continue  # a forced exit may have ended this order
+        if turn >= 0.0 and node.rank < _AFTER_REDUCERS and order.side * asset.position.qty >= 0.0:
+            enqueue(state, order, AUCTION, turn, _AFTER_REDUCERS + order.id)  # at one price, reducers go first
+        elif (order.queued and asset.position.stalled_step == account.step) or (turn == SECOND_TRY and not saw_queued):
+            shelve(state, asset, order, NEXT_OPEN)
+        else:
+            _trade(state, asset, order)
+            if account.awaits_sales and order.status == OPEN and is_target(order) and turn < SECOND_TRY:
+                enqueue(state, order, AUCTION, SECOND_TRY, order.slot)  # a queued sale may yet bring the cash
+    account.awaits_sales = False
+    release_legs(state)
+    enforce_at_marks(state)
+
+
+def _trade(state: State, asset: Asset, order: Order) -> None:
+    maker = state.account.phase != AT_CLOSE and _is_maker(asset, order)
+    is_auction = asset.instrument.auction_from <= state.account.step < asset.instrument.auction_until
+    quote = order.limit if maker and not is_auction else asset.position.mark
+    execute(state, asset, order, quote, maker)
+
+
+def _has_open_sales(state: State) -> bool:
+    account = state.account
+    state.work += state.asset_count
+    for slot in range(state.asset_count):
+        asset = state.assets[slot]
+        target, position = state.orders[asset.book.target_id], asset.position
+        if position.qty and target.status == OPEN:
+            held_up = not is_trading(state, asset) or position.stalled_step == account.step or target.queued
+            if held_up and abs(goal_of(account, asset, target, position.mark)) < abs(position.qty):
+                return True
+    return False
+
+
+def match_close(state: State) -> None:
+    """Fill the market orders in THIS_CLOSE at the close just seen. A symbol that is not trading waits for its open."""
+    if not top(state, THIS_CLOSE).item:
+        return
+    state.account.phase = AT_CLOSE
+    closing_equity(state)
+    prepare_auction(state)
+    while top(state, THIS_CLOSE).item:
+        order = state.orders[top(state, THIS_CLOSE).item]
+        asset = state.assets[order.slot]
+        if is_trading(state, asset):
+            _join(state, asset, order)
+        else:
+            shelve(state, asset, order, NEXT_OPEN)
+    hold_auction(state)
+    stop_if_wiped_out(state)

@@ -1,0 +1,101 @@
+"""Pairing heaps in one shared table of nodes, least key first. Any node can be removed at once.
+
+A heap is the number of a header node, whose child is the root. Node 0 stands for none, and its key is infinite.
+"""
+
+from engine.kernel.state import Node, State
+
+
+def top(state: State, heap: int) -> Node:
+    """The least node. In an empty heap that is node 0, whose item is 0."""
+    nodes = state.nodes
+    return nodes[nodes[heap].child]
+
+
+def is_empty(state: State, heap: int) -> bool:
+    return state.nodes[heap].child == 0
+
+
+def push(state: State, heap: int, key: float, rank: int, item: int) -> int:
+    """Returns the node, which `remove` takes."""
+    nodes = state.nodes
+    number = state.free_node
+    if number:
+        state.free_node = nodes[number].next
+    else:
+        number = state.node_count
+        state.node_count = number + 1
+    node = nodes[number]
+    node.key = key
+    node.rank = rank
+    node.item = item
+    node.child = 0
+    _add_tree(state, heap, number)
+    return number
+
+
+def remove(state: State, number: int) -> None:
+    nodes = state.nodes
+    node = nodes[number]
+    heir = node.next
+    if node.child:
+        # Its children, as one tree, take its place.
+        tree = _merge_siblings(state, node.child)
+        nodes[tree].next = heir
+        nodes[heir].previous = tree
+        heir = tree
+    before = nodes[node.previous]
+    if before.child == number:
+        before.child = heir
+    else:
+        before.next = heir
+    nodes[heir].previous = node.previous
+    node.next = state.free_node
+    state.free_node = number
+
+
+def pop(state: State, heap: int) -> int:
+    """Remove the least node and return its item, or 0 if there is none."""
+    number = state.nodes[heap].child
+    if number:
+        remove(state, number)
+    return state.nodes[number].item
+
+
+def _add_tree(state: State, heap: int, tree: int) -> None:
+    nodes = state.nodes
+    root = nodes[heap].child
+    root = _merge(state, root, tree) if root else tree
+    nodes[heap].child = root
+    nodes[root].previous = heap
+    nodes[root].next = 0
+
+
+def _merge(state: State, one: int, other: int) -> int:
+    nodes = state.nodes
+    first, second = nodes[one], nodes[other]
+    if second.key < first.key or (second.key == first.key and second.rank < first.rank):
+        one, other, first, second = other, one, second, first
+    second.next = first.child
+    second.previous = one
+    nodes[first.child].previous = other
+    first.child = other
+    return one
+
+
+def _merge_siblings(state: State, number: int) -> int:
+    """In pairs from the left, then from the right: this is what keeps a removal logarithmic."""
+    nodes = state.nodes
+    pairs = 0
+    while number:
+        tree, partner = number, nodes[number].next
+        number = nodes[partner].next
+        if partner:
+            tree = _merge(state, tree, partner)
+        nodes[tree].next = pairs
+        pairs = tree
+    root, pairs = pairs, nodes[pairs].next
+    while pairs:
+        tree, pairs = pairs, nodes[pairs].next
+        root = _merge(state, root, tree)
+    return root

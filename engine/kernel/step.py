@@ -1,0 +1,285 @@
+"""One timestamp, from its interest to its close, and `call`, the door through which every driver enters."""
+
+from typing import Final
+
+from engine.kernel.accounting import best_price, borrows, closing_equity, mark
+from engine.kernel.auction import gather_at_open, hold_auction, match_close, prepare_auction
+from engine.kernel.book import (
+    DAY_ORDERS,
+    EXPIRIES,
+    NEXT_OPEN,
+    SESSION_CLOSE,
+    THIS_CLOSE,
+    TRAILS,
+    end,
+    enqueue,
+    shelve,
+    waiting,
+)
+from engine.kernel.carry import apply_events, pay_interest, yearly_interest
+from engine.kernel.execution import is_trading
+from engine.kernel.heap import is_empty, top
+from engine.kernel.legs import move_trailing_stops
+from engine.kernel.margin import cancel_all, stop_if_wiped_out
+from engine.kernel.path import DOWN, UP, first_reached, match_range
+from engine.kernel.requests import NEEDS_ROOM, amend, cancel, protect, request_target, submit, target
+from engine.kernel.state import AT_OPEN, BUY, EXPIRED, FOREVER, NEVER, SELL, TIME_RAN_OUT, Asset, State
+
+# What `call` can do. STEP and FOLLOW return the next step that has something to do.
+STEP: Final = 0  # match every timestamp through `now`
+FOLLOW: Final = 1  # the same, setting the plan's targets on the way
+PLACE_BUY: Final = 2
+PLACE_SELL: Final = 3
+SET_TARGET: Final = 4
+CANCEL: Final = 5
+CANCEL_ALL: Final = 6
+AMEND: Final = 7
+PROTECT: Final = 8
+MATCH_CLOSE: Final = 9  # with `market_fill = "close"`, once a timestamp's calls are over
+END_PERIOD: Final = 10  # one of the strategy's longer bars has finished
+END_SESSION: Final = 11  # the next timestamp shows that the session is over
+MARK: Final = 12
+UPDATE_TRADE: Final = 13
+
+
+def call(state: State, action: int, now: int, slot: int) -> int:
+    """Bring the account to step `now`, and do one thing there for the symbol in `slot`."""
+    if action == FOLLOW and not follow_plan(state, now):
+        return NEEDS_ROOM
+    if state.account.step < now and not advance(state, now):
+        return NEEDS_ROOM
+    if action <= FOLLOW:
+        return next_busy_step(state)
+    if not has_room(state):
+        return NEEDS_ROOM
+    asset = state.assets[slot]
+    if action == PLACE_BUY or action == PLACE_SELL:
+        outcome = submit(state, asset, BUY if action == PLACE_BUY else SELL)
+    else:
+        outcome = _manage(state, action, asset)
+    if outcome < 0:
+        state.refused = state.request
+    state.request = state.blank_request
+    return outcome
+
+
+def _manage(state: State, action: int, asset: Asset) -> int:
+    if action == SET_TARGET:
+        return request_target(state, asset)
+    if action == CANCEL:
+        return cancel(state, state.orders[state.request.order_id])
+    if action == AMEND:
+        return amend(state, state.orders[state.request.order_id])
+    if action == PROTECT:
+        return protect(state, asset)
+    if action == CANCEL_ALL:
+        cancel_all(state, asset, state.request.cause)
+    elif action == MATCH_CLOSE:
+        match_close(state)
+    elif action == END_PERIOD:
+        asset.book.period += 1
+        asset.book.period_step = state.account.step
+        _expire(state, asset, asset.book.period)
+    elif action == END_SESSION:
+        _end_session_late(state, state.account.step + 1)
+    elif action == MARK:
+        closing_equity(state)
+    else:
+        best_price(asset, asset.bar.row)
+    return 0
+
+
+def has_room(state: State) -> bool:
+    """Whether the tables can take all that one step or call might add to them."""
+    account = state.account
+    most = room_needed(state)
+    return (
+        account.order_count + most < state.order_room
+        and account.entry_count + most < state.entry_room
+        and account.move_count + most < state.move_room
+        and account.notice_count + 4 * most < state.notice_room
+        and state.node_count + most < state.node_room
+    )
+
+
+def room_needed(state: State) -> int:
+    """Each open order can fill twice and make two legs, each leg has three nodes, and each symbol has its events."""
+    return 8 * (state.account.open_count + state.asset_count + 1)
+
+
+def next_busy_step(state: State) -> int:
+    """Timestamps before this one have nothing to match, pay or test."""
+    account, timeline = state.account, state.timeline
+    if account.open_count or borrows(state) or timeline.cash_rate:
+        return account.step + 1
+    return timeline.event_steps[timeline.next_event] if account.held_count else FOREVER
+
+
+def advance(state: State, now: int) -> bool:
+    """Take the busy steps through `now`, and jump over the others. False if the tables ran out of room."""
+    while state.account.step < now:
+        busy = next_busy_step(state)
+        if busy > now:
+            turn_to(state, now)
+        elif has_room(state):
+            step(state, busy)
+        else:
+            return False
+    return True
+
+
+def follow_plan(state: State, now: int) -> bool:
+    plan = state.plan
+    while plan.done < plan.count and plan.targets[plan.done].step <= now:
+        wanted = plan.targets[plan.done]
+        if not (advance(state, wanted.step) and has_room(state)):
+            return False
+        target(state, state.assets[wanted.slot], plan.sizing, wanted.amount, False)
+        plan.done += 1
+        if state.settings.fills_at_close and (plan.done == plan.count or plan.targets[plan.done].step != wanted.step):
+            match_close(state)
+    return True
+
+
+def step(state: State, now: int) -> None:
+    account, timeline = state.account, state.timeline
+    if state.settings.fills_at_close:
+        _miss_the_close(state)
+    if timeline.ends_session:
+        _end_session_late(state, now)
+    if state.settings.charges_interest and now > state.settings.interest_from:
+        owed, earned = yearly_interest(state)
+        turn_to(state, now)
+        pay_interest(state, owed, earned)
+    else:
+        turn_to(state, now)
+    account.phase = AT_OPEN
+    if timeline.next_event and timeline.event_steps[timeline.next_event - 1] == now:
+        for slot in range(state.asset_count):
+            apply_events(state, state.assets[slot])
+
+    first_slot = _link_reached(state)
+    if first_slot >= 0 or borrows(state):
+        mark(state, True)
+        prepare_auction(state)
+        slot = first_slot
+        while slot >= 0:
+            gather_at_open(state, state.assets[slot])
+            slot = state.assets[slot].path.next_slot
+        hold_auction(state)
+        match_range(state, first_slot)
+
+    if account.open_count:
+        _close_bars(state)
+    if timeline.ends_session and timeline.ends_session[now]:
+        _end_session(state, True)
+    stop_if_wiped_out(state)
+
+
+def _miss_the_close(state: State) -> None:
+    """Targets that were set outside any timestamp's calls, as in `on_start`, trade at the next open."""
+    while top(state, THIS_CLOSE).item:
+        order = state.orders[top(state, THIS_CLOSE).item]
+        shelve(state, state.assets[order.slot], order, NEXT_OPEN)
+
+
+def turn_to(state: State, now: int) -> None:
+    """Give each symbol its latest bar as of step `now`."""
+    account, timeline = state.account, state.timeline
+    time, jump = timeline.times[now], now - account.step
+    account.step = now
+    while timeline.event_steps[timeline.next_event] <= now:
+        timeline.next_event += 1
+    for slot in range(state.asset_count):
+        asset = state.assets[slot]
+        bar, columns = asset.bar, asset.columns
+        row = now if columns.rows == timeline.length else _last_row(asset, time, jump)
+        if row > bar.row:
+            bar.step = now if columns.rows == timeline.length or columns.times[row] == time else NEVER
+            bar.row = row
+            bar.previous_close = columns.close[row - 1] if row else 0.0
+            bar.open = columns.open[row]
+            bar.high = columns.high[row]
+            bar.low = columns.low[row]
+            bar.close = columns.close[row]
+    state.work += 2 * state.asset_count + 2
+
+
+def _last_row(asset: Asset, time: int, jump: int) -> int:
+    low, high = asset.bar.row, min(asset.bar.row + jump, asset.columns.rows - 1)
+    while low < high:
+        middle = (low + high + 1) // 2
+        if asset.columns.times[middle] <= time:
+            low = middle
+        else:
+            high = middle - 1
+    return low
+
+
+def _link_reached(state: State) -> int:
+    """Link the symbols in which this timestamp can fill something. Returns the first one's slot, or -1."""
+    first_slot, slot = -1, state.asset_count
+    while slot:
+        slot -= 1
+        asset = state.assets[slot]
+        if _is_reached(state, asset) and is_trading(state, asset):
+            asset.path.next_slot = first_slot
+            first_slot = slot
+    return first_slot
+
+
+def _is_reached(state: State, asset: Asset) -> bool:
+    if asset.book.open_count and (
+        not is_empty(state, asset.book.heaps + NEXT_OPEN)
+        or first_reached(state, asset, DOWN, asset.bar.low)
+        or first_reached(state, asset, UP, asset.bar.high)
+    ):
+        return True
+    return asset.position.qty != 0.0 and state.account.held_count == 1 and borrows(state)  # its forced exit may be
+
+
+def _close_bars(state: State) -> None:
+    for slot in range(state.asset_count):
+        asset = state.assets[slot]
+        if asset.book.open_count and asset.bar.step == state.account.step:
+            if not state.settings.has_periods:
+                _expire(state, asset, asset.bar.row)
+            if not is_empty(state, asset.book.heaps + TRAILS):
+                move_trailing_stops(state, asset)
+
+
+def _expire(state: State, asset: Asset, row: int) -> None:
+    while top(state, asset.book.heaps + EXPIRIES).key <= row:
+        end(state, state.orders[waiting(state, asset, EXPIRIES)], EXPIRED, TIME_RAN_OUT)
+
+
+def _end_session_late(state: State, now: int) -> None:
+    """A session whose last bar never came is over once a later one begins."""
+    timeline = state.timeline
+    ends = timeline.session_ends
+    if ends and now > 0 and not timeline.ends_session[now - 1] and ends[now] != ends[now - 1]:
+        _end_session(state, False)
+
+
+def _end_session(state: State, on_time: bool) -> None:
+    account = state.account
+    if account.session_end_step == account.step:
+        return
+    account.session_end_step = account.step
+    for slot in range(state.asset_count):
+        asset = state.assets[slot]
+        while waiting(state, asset, SESSION_CLOSE) and _has_met_a_bar(state, asset):
+            order = state.orders[waiting(state, asset, SESSION_CLOSE)]
+            if on_time:
+                enqueue(state, order, THIS_CLOSE, 0.0, order.id)
+            else:
+                shelve(state, asset, order, NEXT_OPEN)  # nobody knew that close for the last
+    match_close(state)
+    while top(state, DAY_ORDERS).item:
+        end(state, state.orders[top(state, DAY_ORDERS).item], EXPIRED, TIME_RAN_OUT)
+
+
+def _has_met_a_bar(state: State, asset: Asset) -> bool:
+    """Whether the symbol has had a bar since its oldest order for the close was placed."""
+    placed = state.orders[waiting(state, asset, SESSION_CLOSE)].step
+    return asset.bar.row >= 0 and (placed < 0 or asset.columns.times[asset.bar.row] > state.timeline.times[placed])
