@@ -34,6 +34,7 @@ class Market(msgspec.Struct, frozen=True):
         limits = {
             "tick": precision.get("price"),
             "lot": precision.get("amount"),
+            "min_qty": (market["limits"].get("amount") or {}).get("min"),
             "min_notional": (market["limits"].get("cost") or {}).get("min"),
             "multiplier": market["contractSize"] if market["swap"] else None,
         }
@@ -128,7 +129,7 @@ def broker_defaults(rules: dict[str, Rules]) -> dict[str, object]:
     for symbol, stated in rules.items():
         for key, value in {**stated, **({"kind": "perpetual"} if is_perpetual(symbol) else {})}.items():
             by_key.setdefault(key, {})[symbol] = value
-    defaults: dict[str, object] = {"gap_fill": "book"}
+    defaults: dict[str, object] = {"gap_fill": "book", "reserve": True}
     for key, values in by_key.items():
         first, *others = values.values()
         defaults[key] = first if others == [first] * (len(rules) - 1) else values

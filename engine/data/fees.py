@@ -14,5 +14,8 @@ def fee_notes(symbols: Iterable[str], settings: BrokerSettings, market: Mapping[
         maker, taker = (settings.of(key, symbol) for key in ("maker_fee", "taker_fee"))
         is_own = (maker != defaults.of("maker_fee", symbol), taker != defaults.of("taker_fee", symbol))
         origin = [source or "Candlebus's defaults", f"[broker] and {source or 'the defaults'}", "[broker]"][sum(is_own)]
-        groups.setdefault(f"{maker * 100:g}% maker and {taker * 100:g}% taker, from {origin}", []).append(symbol)
+        fees = f"{maker * 100:g}% maker and {taker * 100:g}% taker, from {origin}"
+        if per_unit := settings.of("fee_per_unit", symbol):
+            fees += f", plus {per_unit:g} a unit"
+        groups.setdefault(fees, []).append(symbol)
     return [f"Fees for {name_some(names)}: {fees}." for fees, names in groups.items()]

@@ -175,7 +175,7 @@ def test_a_version_1_cache_opens_whole_offline_and_its_gaps_are_asked_for_again_
     exchange.hide(BTC, 50, 55)  # a real gap
     frames, defaults = adapter.load_history(settings)
     same(frames[BTC], exchange.bars[BTC].iloc[[*range(50), *range(55, 120)]])
-    assert frames[BTC].attrs["fetched"] == 45
+    assert (frames[BTC].attrs["fetched"], defaults["min_qty"]) == (45, 0.00001)
     assert {request.symbol for request in exchange.asked()} == {BTC}
 
     exchange.requests.clear()

@@ -51,10 +51,12 @@ def test_broker_defaults_are_by_symbol_only_where_symbols_differ(adapter, serve)
     assert defaults == {
         "tick": 0.01,
         "lot": {BTC: 0.00001, ETH: 0.0001},
+        "min_qty": {BTC: 0.00001, ETH: 0.0001},
         "min_notional": 5.0,
         "maker_fee": 0.001,
         "taker_fee": 0.001,
         "gap_fill": "book",
+        "reserve": True,
     }
     assert not exchange.asked("unknown")
 
