@@ -23,13 +23,13 @@ _TRADE_HEADINGS = {
     "number": "Trade",
     "symbol": "Symbol",
     "side": "Side",
+    "pnl": "P&L",
+    "return": "Return",
     "entry_time": "Opened",
     "exit_time": "Closed",
     "qty": "Units",
     "entry_price": "Entry",
     "exit_price": "Exit",
-    "pnl": "P&L",
-    "return": "Return",
     "exit_reason": "Exit reason",
     "tag": "Entry tag",
     "exit_tag": "Exit tag",
@@ -128,10 +128,10 @@ def trade_groups(result: Performance) -> dict[str, Table]:
         groups = sums[:_MOST_GROUPS].sort_values("pnl", ascending=False)
         groups = pd.concat([groups, rest.sum().to_frame(f"({len(rest):,} others)").T]) if len(rest) else groups
         rows = [
-            [name, f"{count:,.0f}", f"{won / count:.0%}", readable(returns / count, "+,.2%"), readable(pnl, money)]
+            [name, f"{count:,.0f}", readable(pnl, money), f"{won / count:.0%}", readable(returns / count, "+,.2%")]
             for name, pnl, returns, count, won in groups.itertuples()
         ]
-        tables[f"By {heading.lower()}"] = Table((heading, "Trades", "Won", "Mean return", "P&L"), rows, sortable=True)
+        tables[f"By {heading.lower()}"] = Table((heading, "Trades", "P&L", "Won", "Mean return"), rows, sortable=True)
     return tables
 
 
@@ -155,13 +155,13 @@ def trade_list(result: Performance) -> TradeList | None:
         is_extreme = (rank <= _EXTREME_TRADES) | (rank > len(trips) - _EXTREME_TRADES)
         trips = trips[is_extreme | (trips["number"] > len(trips) - _LATEST_TRADES)]
 
-    decimals = money_decimals(result)
+    money = f".{money_decimals(result)}f"
     formats = {"number": ".0f", "entry_time": _TIME, "exit_time": _TIME, "entry_price": PRICE, "exit_price": PRICE}
-    formats |= {"qty": ".6g", "fees": f".{decimals}f", "pnl": f"+.{decimals}f", "return": "+.2%"}
+    formats |= {"qty": ".6g", "return": "+.2%", "pnl": f"+{money}", "carry": f"+{money}", "fees": money}
     shown = [name for name in _TRADE_HEADINGS if not name.endswith("tag") or (trips[name] != "").any()]
     columns = {
         name: microseconds(pd.Index(trips[name])) if formats.get(name) == _TIME else trips[name].to_numpy()
-        for name in (*shown, "fees")
+        for name in (*shown, "fees", "carry")
     }
     left = [place for place, name in enumerate(shown) if formats.get(name, _TIME) == _TIME]
     data = {"table": Rows(columns, formats), "shown": shown, "bar_length": result.tape.bar_length}

@@ -118,7 +118,7 @@ def test_each_table_of_profits_adds_up_to_the_account():
     groups = trade_groups(result)
     assert list(groups) == ["By exit reason", "By symbol"]
     for table in groups.values():
-        assert sum(amount(row[-1]) for row in table.rows) == pytest.approx(total + result.summary["interest"], abs=0.2)
+        assert sum(amount(row[2]) for row in table.rows) == pytest.approx(total + result.summary["interest"], abs=0.2)
     unrealized = sum(amount(row[4]) for row in open_positions(result).rows)
     assert unrealized == pytest.approx(result.summary["unrealized_pnl"], abs=0.2)
 
@@ -130,12 +130,12 @@ def test_trades_are_grouped_by_exit_reason_and_by_tag():
     result = play(rows, calls)
     groups = {heading: table.rows for heading, table in trade_groups(result).items()}
     assert groups["By exit reason"] == [
-        ["take-profit", "1", "100%", "+10.00%", "+10.00"],
-        ["signal", "1", "100%", "+4.00%", "+8.00"],
-        ["open", "1", "100%", "+0.96%", "+1.00"],
-        ["stop-loss", "1", "0%", "-5.00%", "-5.00"],
+        ["take-profit", "1", "+10.00", "100%", "+10.00%"],
+        ["signal", "1", "+8.00", "100%", "+4.00%"],
+        ["open", "1", "+1.00", "100%", "+0.96%"],
+        ["stop-loss", "1", "-5.00", "0%", "-5.00%"],
     ]
-    assert [(row[0], row[1], row[-1]) for row in groups["By entry tag"]] == [
+    assert [tuple(row[:3]) for row in groups["By entry tag"]] == [
         ("(none)", "1", "+8.00"),
         ("dip", "3", "+6.00"),
     ]

@@ -66,7 +66,7 @@ class TimeAxis {
 
   ticks() {
     const { from, to, width } = this;
-    const stepFor = (length) => TIME_STEPS.find((step) => step >= this.barLength && length / step <= width / 95) ?? TIME_STEPS.at(-1);
+    const stepFor = (length) => TIME_STEPS.find((step) => step >= this.barLength && length / step <= width / (step < MONTH ? 95 : 70)) ?? TIME_STEPS.at(-1);
     const step = stepFor(this.length) < DAY ? stepFor(this.length) : stepFor(to - from);
     const inStep = (start, end) => multiples(step, start - FIRST_MONDAY, end - FIRST_MONDAY).map((time) => time + FIRST_MONDAY);
     let times = step < DAY ? this.sessions.flatMap(({ start, end }) => inStep(start, end)) : inStep(from, to);

@@ -54,7 +54,8 @@ async function tellStory(story, chart, trade, text) {
     element("b", {}, `Trade ${trade.number}: ${trade.side} ${text("qty")} ${trade.symbol}, `),
     element("b", { className: trade.pnl < 0 ? "down" : "up" }, `${text("pnl")} (${text("return")})`),
     `, ${ending}. From ${text("entry_price")} on ${text("entry_time")} to ${text("exit_price")} on ${text("exit_time")}, `,
-    `with ${text("fees")} in fees.${chart ? "" : " This page has no candles of that symbol."}`,
+    `with ${text("fees")} in fees${trade.carry ? ` and ${text("carry")} from funding and dividends` : ""}.`,
+    chart ? "" : " This page has no candles of that symbol.",
   );
   const events = [];
   for (const layer of chart?.layers.filter((one) => one.kind === "events" && one.complete) ?? []) {
