@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from engine.analysis.settings import DEFAULT_RUN, RunSettings
+from engine.core.indicators import Plot
 from engine.core.ledger import Ledger
 from engine.core.lookahead import Effort
 from engine.core.reuse import as_new
@@ -81,4 +82,6 @@ def result_of(
     strategy, tape = trader.strategy, trader.tape
     notes = [*trader.notes, *tape.notes]
     ledger = ledger or trader.ledger()
-    return Result(name or type(strategy).__name__, tape, trader.settings, ledger, strategy.params, notes, run)
+    plots = [Plot(one.plot, one.columns, list(one.arrays), one.bus) for one in trader.indicators if one.plot]
+    name = name or type(strategy).__name__
+    return Result(name, tape, trader.settings, ledger, strategy.params, notes, run, plots=plots)

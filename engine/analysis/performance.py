@@ -19,6 +19,7 @@ from engine.analysis.round_trips import find_round_trips
 from engine.analysis.settings import CASH, DEFAULT_RUN, HOLDING, DatedValues, RunSettings
 from engine.analysis.trades import match_lots
 from engine.analysis.verdict import Verdict, judge
+from engine.core.indicators import Plot
 from engine.core.ledger import Ledger
 from engine.core.settings import BrokerSettings
 from engine.kernel.state import INTEREST, MARGIN_CALL, NEVER, REJECTED
@@ -40,6 +41,7 @@ class Performance:
     run: RunSettings = DEFAULT_RUN
     # The slow part of the look-ahead check. It raises, or gives sentences on what it could not check.
     finish_check: Callable[[], list[str]] = list
+    plots: list[Plot] = field(default_factory=list)
 
     # Tables
 

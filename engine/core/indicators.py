@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from numbers import Number
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -113,6 +113,15 @@ class IndicatorValues:
         rows = values.view(Row)
         rows.columns = self.columns
         return rows
+
+
+class Plot(NamedTuple):
+    """What a result keeps of an indicator that is drawn in the report."""
+
+    name: str
+    columns: list[str]
+    arrays: list[NDArray[Any]]  # by slot, with a row for each of the bars that `bus` shows
+    bus: BarBus
 
 
 class Row(np.ndarray[Any, Any]):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from engine.core.history import restated
 from engine.market.series import BarSeries
 from engine.report import layers
 from engine.report.charts import Chart, Panel, colour_of
@@ -31,12 +32,16 @@ def candle_panels(
     an order stood at: time, end, side, qty, price, order_id, type, status, reason and tag. Both are in time order.
     """
     on_prices, below, count = [layers.candles(bars, bar_length, most)], [], 0
+    # After a split, indicators are in the latest shares, while raw prices stay in those of their day.
+    closes = restated(BarSeries(symbol, bars), len(bars["close"])).close
     for name, plot in plots.items():
         # The first two colours are those of take-profits and stop-losses.
         styles = [Style(label, colour_of(2 + place % 8)) for place, label in enumerate(plot, count)]
-        lines = [layers.line(style, bars["times"], plot[style.name], ".7g", most) for style in styles]
+        is_price = all(_moves_like_a_price(values, closes) for values in plot.values())
+        scale = bars["close"] / closes if is_price else 1.0
+        lines = [layers.line(style, bars["times"], plot[style.name] * scale, ".7g", most) for style in styles]
         count += len(lines)
-        if all(_moves_like_a_price(values, bars["close"]) for values in plot.values()):
+        if is_price:
             on_prices += lines
         else:
             below.append(Panel(name, 90, lines))

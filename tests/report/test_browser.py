@@ -71,7 +71,7 @@ def test_the_page_shows_the_run(visit, pair):
     assert candles.rows("buy")["price"].tolist() == pytest.approx(buys["price"].tolist(), rel=1e-7)
     assert candles.rows("buy order")["time"].tolist() == buys["time"].tolist()
     assert candles.marks("buy") == len(buys)
-    assert candles.marks("sell order, not filled") == len(quoter.orders.query("side == 'sell' and filled == 0"))
+    assert candles.marks("sell order, not filled") == len(quoter.orders.query("side == 'sell' and status == 'expired'"))
 
     click(page, ".tabs button:text('sma')")
     assert page.is_hidden("#strategy-1")
@@ -137,6 +137,33 @@ def test_trades_are_sorted_searched_and_opened_from_the_keyboard(visit, rotation
     page.keyboard.press("Space")
     counts = [int(row[1]) for row in cells(page, ".groups:has-text('By symbol')")]
     assert counts == trips["symbol"].value_counts().tolist()
+
+
+@in_both_browsers
+def test_a_click_on_a_trade_shows_its_bars_with_the_stop_where_it_stood(visit, tmp_path):
+    trade = [[100, 100, 100, 100], [100, 110, 100, 110], [110, 110, 105, 108], [108, 120, 108, 120], [120, 120, 90, 90]]
+    entry = [("buy", {"qty": 1, "trail": 0.1, "take_profit": 130})]
+    result = play([FLAT] * 2000 + trade + [[90, 91, 89, 90]] * 2000, {1999: entry})
+    page, days = visit(result.report(tmp_path / "report.html")), result.index[2000:2005]
+    candles = Chart(page, CANDLES)
+    assert candles.caption.startswith("Candles of 1w.")
+    click(page, ".trades tbody tr")
+    assert candles.caption == "Candles of 1d."
+    assert candles.rows("stop-loss")[["time", "price"]].to_numpy().tolist() == [
+        [days[0], 90],
+        [days[2], 99],
+        [days[4], 108],
+    ]
+    assert [candles.marks(name) for name in ("buy", "stop-loss", "take-profit", "sell")] == [1, 3, 1, 1]
+    assert [line[10:] for line in page.locator(".story li").all_text_contents()] == [
+        "Filled: buy 1 at 100, market order 1",
+        "Order 2: sell 1, trail at 90 → moved",
+        "Order 3: sell 1, take-profit at 130 → cancelled: the other protective leg filled",
+        "Order 2: sell 1, trail at 99 → moved",
+        "Order 2: sell 1, trail at 108 → filled",
+        "Filled: sell 1 at 108, trail order 2",
+    ]
+    assert "Order 2: sell 1, trail at 99 → moved" in candles.tooltip_at(days[3])
 
 
 def test_the_holdings_say_what_was_held_then(visit, rotation):

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -13,12 +14,13 @@ from engine.backtest import main
 from engine.core.settings import BrokerSettings, settle
 from engine.market.tape import Tape
 from engine.report import layers
+from engine.report.activity import Activity
 from engine.report.equity import history_chart, overview_chart
 from engine.report.listings import key_figures, monthly_returns, open_positions, profit_sources, trade_groups
 from engine.report.page import Period, split_periods, write_report
 from engine.report.provenance import data_hash, provenance
 from engine.simulation import simulate
-from tests.core.helpers import FLAT, play, random_bars
+from tests.core.helpers import FLAT, FREE, candles, play, random_bars
 from tests.report.helpers import MARKUP, Bet, Idle, Quoter, awkward_runs, from_closes, named
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -163,6 +165,58 @@ def test_no_level_of_a_line_loses_a_dip_or_invents_a_value(dips, shape):
             assert np.abs(rows[drawn == 0] - dip).min() < 4 ** (depth + 1)
             # The line is back up soon after.
             assert dip > 39_000 or drawn[(rows > dip) & (rows <= dip + 4 ** (depth + 2))].any()
+
+
+def test_an_order_is_drawn_on_the_bars_that_it_met_at_each_price():
+    class Mover(Strategy):
+        def on_bar(self, bar):
+            day = bar.time.day
+            if day == 1:
+                self.bid = self.buy(1, limit=90)
+                self.cancel(self.buy(1, limit=80))  # it meets no bar
+            elif day == 3:
+                self.amend(self.bid, limit=95)
+                self.sell(1)
+            elif day == 5:
+                self.buy(1, stop=105, limit=106)
+            elif day == 6:
+                self.cancel(self.bid)
+            elif day == 7:
+                self.buy(1, limit=70)  # nor does this
+
+    result = run(candles([FLAT] * 7), Mover, **FREE)
+    orders = pd.DataFrame(finest(Activity(result).panels(0)[0].layers[-2]))
+    for column in ("time", "end"):
+        orders[column] = pd.to_datetime(orders[column], unit="us").dt.day
+    assert orders[["time", "end", "type", "price", "status"]].to_numpy().tolist() == [
+        [2, 4, "limit", 90, "moved"],
+        [4, 5, "market", 100, "rejected"],
+        [4, 7, "limit", 95, "cancelled"],
+        [6, 8, "limit", 106, "open"],
+        [6, 8, "stop", 105, "open"],
+    ]
+
+
+def test_indicators_are_drawn_as_the_strategy_saw_them():
+    class Watcher(Strategy):
+        def on_start(self):
+            self.seen = []
+            self.weekly = self.indicator(lambda bars: bars["close"], timeframe="1w", plot="weekly")
+            self.indicator(lambda bars: bars[["high", "low"]].rolling(5).mean(), plot="band")
+            self.indicator(lambda bars: 80 + 40 * (bars["close"] > bars["open"]), plot="swing")
+            self.indicator(lambda bars: bars["volume"] > 30, plot="swing")
+            self.indicator(lambda bars: bars["open"])
+
+        def on_bar(self, bar):
+            self.seen.append(self.weekly[-1])
+
+    bars, watcher = random_bars(1).assign(split_ratio=0.0), Watcher()
+    bars.iloc[41:, :4] /= 4
+    bars.loc[bars.index[41], "split_ratio"] = 4
+    prices, below = Activity(run(bars, watcher)).panels(0)
+    assert [layer.styles[0].name for layer in prices.layers[1:-2]] == ["weekly", "band high", "band low"]
+    assert (below.title, [layer.styles[0].name for layer in below.layers]) == ("swing", ["swing", "swing 2"])
+    np.testing.assert_allclose(finest(prices.layers[1])["y0"], watcher.seen)
 
 
 def test_past_the_limit_only_longer_candles_are_kept():
