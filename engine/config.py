@@ -17,6 +17,7 @@ from engine.analysis.settings import CASH, DEFAULT_RUN, HOLDING, RunSettings
 from engine.cli import apply_overrides
 from engine.core.settings import BrokerSettings, Share, broker_settings, settle
 from engine.core.strategy import Strategy
+from engine.data.fees import fee_notes
 from engine.data.load import load_bars, load_source
 from engine.data.settings import DataSettings
 from engine.errors import UserError
@@ -189,8 +190,11 @@ def load_project(path: Path, config: Config) -> Project:
     source = load_source(config.data, path.parent)
     run = config.run_settings(path.parent, source.frames)
     tape = run.tape(source.frames)
+    settings = settle(broker_settings(config.broker, source.broker_defaults), tape)
     tape.notes += config.notes
-    return Project(path, config, tape, settle(broker_settings(config.broker, source.broker_defaults), tape), run)
+    if origins := {frame.attrs["fee_source"] for frame in source.frames.values() if "fee_source" in frame.attrs}:
+        tape.notes += fee_notes(tape.symbols, settings, source.broker_defaults, " and ".join(sorted(origins)))
+    return Project(path, config, tape, settings, run)
 
 
 def make_strategies(path: Path, config: Config) -> dict[str, Strategy]:

@@ -8,7 +8,7 @@ import pandas as pd
 from engine.analysis.settings import DEFAULT_RUN, RunSettings
 from engine.core.indicators import Plot
 from engine.core.ledger import Ledger
-from engine.core.lookahead import Effort
+from engine.core.lookahead import Effort, FullCheck
 from engine.core.reuse import as_new
 from engine.core.settings import BrokerSettings, broker_settings
 from engine.core.strategy import Strategy
@@ -53,8 +53,7 @@ def run(
             f"start={start} is after the last bar, {tape.time_at(-1)}" if len(tape) else "there are no bars"
         )
     effort: Effort = "every_bar" if check_every_bar else "thorough"
-    with as_new(strategy):
-        return simulate(strategy, tape, settings, first_step, run=chosen, look_ahead_check=effort)
+    return simulate(strategy, tape, settings, first_step, run=chosen, look_ahead_check=effort)
 
 
 def simulate(
@@ -68,9 +67,10 @@ def simulate(
     look_ahead_check: Effort = "thorough",
 ) -> Result:
     """`run` on a tape that is already checked."""
-    trader = Trader(strategy, tape, settings, first_step, look_ahead_check=look_ahead_check)
-    ledger = trader.run()
-    result = result_of(trader, name, ledger, run=run)
+    with as_new(strategy):
+        trader = Trader(strategy, tape, settings, first_step, look_ahead_check=look_ahead_check)
+        result = result_of(trader, name, trader.run(), run=run)
+    result.finish_check = FullCheck([(one.function, one.series) for one in trader.indicators], tape).finish
     trader.release()
     return result
 

@@ -1,14 +1,18 @@
 """What a result is compared with: holding, one symbol, cash or a series of prices."""
 
-import copy
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from engine.analysis.metrics import Curve
 from engine.analysis.settings import DatedValues
-from engine.errors import UserError
+from engine.core.broker import Broker
+from engine.core.ledger import Ledger
+from engine.core.settings import BrokerSettings
+from engine.kernel.state import TARGET_WEIGHT
 from engine.market.series import as_datetime
 from engine.market.tape import Tape
 from engine.market.timeframes import DAY, bar_ends, infer_bar_length
@@ -28,11 +32,24 @@ class Benchmark:
         return float(self.equity_curve[-1]) / self.starting_equity - 1 if len(self.equity_curve) else 0.0
 
 
-def trading_only(tape: Tape, symbols: set[str]) -> Tape:
-    """The same bars, with every other symbol watched."""
-    tape = copy.copy(tape)
-    tape.watched = frozenset(tape.symbols) - symbols
-    return tape
+def hold(tape: Tape, settings: BrokerSettings, symbols: Collection[str], first_step: int, last_step: int) -> Ledger:
+    """An equal weight of those `symbols` that are listed, set again whenever one lists or is delisted."""
+    slots = np.flatnonzero([series.symbol in symbols and len(series) for series in tape.series])
+    listings = np.maximum(tape.times.searchsorted([tape.series[slot].times[0] for slot in slots]), first_step)
+    delistings = np.where(tape.delisting_steps < 0, len(tape), tape.delisting_steps)[slots]
+    steps = np.unique(np.concatenate([listings, delistings[delistings > first_step]]))
+    steps = steps[steps <= last_step, np.newaxis]
+    is_listed = (listings <= steps) & (steps < delistings)
+    changes, members = np.nonzero(is_listed)
+
+    # In whole contracts, a small account would hold none.
+    lots = {
+        name: 0 if settings.of("kind", name) == "future" else settings.of("lot", name) or 0 for name in tape.symbols
+    }
+    broker = Broker(replace(settings, lot=lots) if settings.kind != "spot" else settings, tape, first_step)
+    broker.tables.assets["instrument"]["is_watched"] = False  # a benchmark may be
+    broker.follow(TARGET_WEIGHT, steps[changes, 0], slots[members], 1 / is_listed.sum(axis=1)[changes], last_step)
+    return broker.ledger()
 
 
 def follow_prices(prices: DatedValues, times: NDArray[np.int64], bar_length: int, starting_equity: float) -> Benchmark:
@@ -41,7 +58,6 @@ def follow_prices(prices: DatedValues, times: NDArray[np.int64], bar_length: int
     if not len(times):
         return Benchmark(name, starting_equity, np.empty(0))
     closes = bar_ends(times, max(bar_length, 1)) - 1
-    check_begun("benchmark", prices, closes[0])
     # A price is stamped when its bar opens, so that of a longer bar than ours is known only later.
     own_length = infer_bar_length(prices.times) if len(prices.times) > 1 else 0
     values = prices.at(closes - max(own_length - bar_length, 0))
@@ -57,15 +73,4 @@ def risk_free_returns(
     """What the yearly rate earns over each bar."""
     if not rate or not periods_per_year or not len(times):
         return 0.0
-    if isinstance(rate, DatedValues):
-        check_begun("risk_free", rate, times[0])
-        return (1 + rate.at(times)) ** (1 / periods_per_year) - 1
-    return float((1 + rate) ** (1 / periods_per_year) - 1)
-
-
-def check_begun(key: str, series: DatedValues, time: int) -> None:
-    if series.times[0] > time + 4 * DAY:  # a long weekend may lie between the two
-        raise UserError(
-            f"{key} begins on {as_datetime(series.times[0]):%Y-%m-%d}, after the first scored bar of "
-            f"{as_datetime(time):%Y-%m-%d}; give earlier values, or start later"
-        )
+    return (1 + (rate.at(times) if isinstance(rate, DatedValues) else rate)) ** (1 / periods_per_year) - 1

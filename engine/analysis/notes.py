@@ -5,20 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from engine.analysis import curves
+from engine.analysis.curves import Curves
+from engine.analysis.metrics import blocks
 from engine.core.ledger import Ledger
-from engine.market.series import as_datetime
+from engine.kernel.state import DELISTED, FILL, SCALED
+from engine.market.series import BarSeries, as_datetime
 from engine.market.tape import Tape
+from engine.terminal import counted, name_some
 
 _SMALLEST_SPLIT = 1.5
 _SPLIT_TOLERANCE = 0.04  # for the market's own move that night
 
 
-def warnings(figures: Mapping[str, Any], tape: Tape, ledger: Ledger) -> Iterator[str]:
+def warnings(figures: Mapping[str, Any], tape: Tape, ledger: Ledger, curves: Curves) -> Iterator[str]:
     """The gravest first."""
+    causes = np.ascontiguousarray(ledger.orders["cause"])
     if figures["wiped_out"]:
         yield f"The account was wiped out on the bar of {figures['wiped_out']}, and stopped trading."
-    if jumps := sorted(_split_like_jumps(tape, ledger)):
+    if jumps := sorted(_jumps_while_held(tape, ledger, curves)):
         time, symbol, before, after = jumps[0]
         others = f" Held positions met {len(jumps):,} such jumps." if len(jumps) > 1 else ""
         yield (
@@ -32,35 +36,45 @@ def warnings(figures: Mapping[str, Any], tape: Tape, ledger: Ledger) -> Iterator
         yield f"Orders rejected: {figures['rejected']:,} of {figures['orders']:,}; the orders table gives each reason."
     if (figures["max_volume_share"] or 0) > 1:
         yield f"One bar's fills were {figures['max_volume_share']:,.1f} times its volume; see max_volume_share."
+    if scaled := int(np.count_nonzero(causes == SCALED)):
+        yield f"Weights that together exceeded the leverage were scaled down to fit it: {counted(scaled, 'target')}."
+    if delisted := [tape.symbols[slot] for slot in sorted(set(ledger.orders["slot"][causes == DELISTED].tolist()))]:
+        yield (
+            f"Delisted, after 14 days with no bar: {name_some(delisted)}. Open orders were cancelled, and positions "
+            "were closed at the last close times delist_recovery."
+        )
 
 
-def largest_volume_share(tape: Tape, ledger: Ledger) -> float | None:
+def largest_volume_share(tape: Tape, curves: Curves) -> float | None:
     """Of all a symbol's fills on one bar. Bars without volume are left out."""
-    largest = None
-    for slot, fills in curves.fills_by_slot(ledger).items():
-        if len(fills):
-            series, firsts = tape.series[slot], np.flatnonzero(np.diff(fills["step"], prepend=-2))
-            steps = fills["step"][firsts]
-            volume = series.volume[steps if len(series) == len(tape) else series.times.searchsorted(tape.times[steps])]
-            if volume.any():
-                units = np.add.reduceat(np.abs(fills["qty"]), firsts)
-                largest = max(largest or 0.0, float((units[volume > 0] / volume[volume > 0]).max()))
-    return largest
+    largest = 0.0
+    for slot, entries in curves.entries.items():
+        series, steps = tape.series[slot], entries["step"].astype(np.intp)
+        if len(steps):
+            firsts = np.flatnonzero(np.append(True, steps[1:] != steps[:-1]))
+            units = np.add.reduceat(np.abs(entries["qty"]) * (entries["kind"] == FILL), firsts)
+            rows = steps[firsts] if len(series) == len(tape) else series.times.searchsorted(tape.times[steps[firsts]])
+            volume = series.volume.take(rows, mode="clip") * (rows < len(series))  # a delisting has no bar
+            largest = max(largest, float(np.divide(units, volume, out=np.zeros(len(units)), where=volume > 0).max()))
+    return largest or None
 
 
-def _split_like_jumps(tape: Tape, ledger: Ledger) -> Iterator[tuple[int, str, float, float]]:
-    """Where a held symbol opened at a whole multiple or fraction of its last close, with no split to explain it."""
-    for slot, fills in curves.fills_by_slot(ledger).items():
+def _jumps_while_held(tape: Tape, ledger: Ledger, curves: Curves) -> Iterator[tuple[int, str, float, float]]:
+    for slot in curves.entries:
         series = tape.series[slot]
-        gaps = series.open[1:] / series.close[:-1]
-        least = _SMALLEST_SPLIT * (1 - _SPLIT_TOLERANCE)
-        if not len(gaps) or (gaps.max() < least and gaps.min() > 1 / least):
-            continue
-        ratios = np.maximum(gaps, 1 / gaps)
-        nearest = np.where(ratios < 1.75, _SMALLEST_SPLIT, ratios.round())
-        rows = 1 + np.flatnonzero(np.abs(ratios / nearest - 1) <= _SPLIT_TOLERANCE)
-        splits = series.columns().get("split_ratio")
-        positions = curves.position_curve(ledger, slot, fills)
-        for row, step in zip(rows, tape.times.searchsorted(series.times[rows]) - ledger.first_step, strict=True):
-            if 0 < step < len(positions) and positions[step - 1] and not (splits is not None and splits[row] > 0):
+        for row in _split_like_rows(series):
+            before = int(tape.times.searchsorted(series.times[row])) - 1 - ledger.first_step
+            if 0 <= before < curves.all_rows.stop - 1 and curves.positions(slot, slice(before, before + 1))[0]:
                 yield series.times.item(row), series.symbol, series.close.item(row - 1), series.open.item(row)
+
+
+def _split_like_rows(series: BarSeries) -> Iterator[int]:
+    """Where it opened at a whole multiple or fraction of its last close, with no split to explain that."""
+    least, splits = _SMALLEST_SPLIT * (1 - _SPLIT_TOLERANCE), series.columns().get("split_ratio")
+    for rows in blocks(len(series) - 1):
+        gaps = series.open[1:][rows] / series.close[rows]
+        if gaps.max() >= least or gaps.min() <= 1 / least:
+            ratios = np.maximum(gaps, 1 / gaps)
+            nearest = np.where(ratios < 1.75, _SMALLEST_SPLIT, ratios.round())
+            found = rows.start + 1 + np.flatnonzero(np.abs(ratios / nearest - 1) <= _SPLIT_TOLERANCE)
+            yield from (row for row in found.tolist() if splits is None or not splits[row] > 0 or splits[row] == 1)

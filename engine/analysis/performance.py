@@ -1,6 +1,6 @@
 """The numbers of one run, each made when it is first asked for. `docs/results.md` defines them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -10,19 +10,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from engine.analysis import curves, metrics, tables
-from engine.analysis.benchmark import Benchmark, follow_prices, risk_free_returns, trading_only
-from engine.analysis.holding import hold
-from engine.analysis.metrics import Curve, Returns, Risk, defined, ratio
+from engine.analysis import metrics, tables
+from engine.analysis.benchmark import Benchmark, follow_prices, hold, risk_free_returns
+from engine.analysis.curves import Curves, Exposure
+from engine.analysis.metrics import Curve, Returns, Risk, blocks, ratio, total_of
 from engine.analysis.notes import largest_volume_share, warnings
-from engine.analysis.round_trips import find_round_trips
 from engine.analysis.settings import CASH, DEFAULT_RUN, HOLDING, DatedValues, RunSettings
-from engine.analysis.trades import match_lots
+from engine.analysis.trades import Trades
 from engine.analysis.verdict import Verdict, judge
 from engine.core.indicators import Plot
 from engine.core.ledger import Ledger
 from engine.core.settings import BrokerSettings
-from engine.kernel.state import INTEREST, MARGIN_CALL, NEVER, REJECTED
+from engine.kernel.state import CASH_INTEREST, DIVIDEND, FILL, FUNDING, INTEREST, MARGIN_CALL, NEVER, REJECTED
 from engine.market.calendars import periods_per_year
 from engine.market.tape import Tape
 from engine.market.timeframes import DAY, YEAR
@@ -43,6 +42,10 @@ class Performance:
     finish_check: Callable[[], list[str]] = list
     plots: list[Plot] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        if len(self.times):
+            self.run.check_begun(self.times.item(0))
+
     # Tables
 
     @cached_property
@@ -61,35 +64,7 @@ class Performance:
     @cached_property
     def round_trips(self) -> pd.DataFrame:
         """From flat to flat, or from an entry to its own legs. Those still open come last."""
-        trips = self.trips
-        is_open = trips["exit_order"] == 0
-        orders = self.orders.set_index("order_id")
-        entry, exit_ = (orders.reindex(trips[end]).reset_index(drop=True) for end in ("entry_order", "exit_order"))
-        leg = exit_["parent_id"] > 0
-        reasons = np.select(
-            [is_open, leg & (exit_["type"] == "limit"), leg, exit_["reason"].str.contains("margin", na=False)],
-            ["", "take-profit", "stop-loss", "forced exit"],
-            "signal",
-        )
-        return pd.DataFrame(
-            {
-                "symbol": np.array(self.tape.symbols)[trips["slot"]],
-                "side": np.where(trips["qty"] > 0, "long", "short"),
-                "qty": np.abs(trips["qty"]),
-                "entry_time": self.tape.index[trips["entry_step"]],
-                "entry_price": trips["entry_price"],
-                "exit_time": self.tape.index[trips["exit_step"]].where(~is_open),
-                **{name: trips[name] for name in ("exit_price", "fees", "carry", "pnl")},
-                "return": trips["pnl"] / np.abs(trips["qty"] * trips["entry_price"]),
-                "bars": trips["exit_step"] - trips["entry_step"],
-                "tag": entry["tag"].fillna(""),
-                "exit_reason": reasons,
-                "exit_tag": exit_["tag"].fillna(""),
-                "open": is_open,
-                "entry_order_id": trips["entry_order"],
-                "exit_order_id": trips["exit_order"],
-            }
-        )
+        return tables.round_trips_table(self.tape, self.ledger, self._trades.round_trips())
 
     @cached_property
     def equity(self) -> "pd.Series[float]":
@@ -103,17 +78,25 @@ class Performance:
         return pd.Series(self.period_returns, index, name=self.name)
 
     @cached_property
+    def benchmark_returns(self) -> "pd.Series[float]":
+        """Beside `returns`. Its times are in UTC but carry no zone, since quantstats takes a benchmark only so."""
+        returns = Returns(self._benchmark_curve)[:]
+        index = self.index[self._first_return :][: len(returns)].tz_localize(None)
+        return pd.Series(returns, index, name=self.benchmark.name)
+
+    @cached_property
     def positions(self) -> pd.DataFrame:
         """Signed units at each close, with a column for each symbol that was ever held."""
-        held = curves.fills_by_slot(self.ledger).items()
-        columns = {self.tape.symbols[slot]: curves.position_curve(self.ledger, slot, fills) for slot, fills in held}
+        curves = self._curves
+        columns = {self.tape.symbols[slot]: curves.positions(slot, curves.all_rows) for slot in curves.entries}
         return pd.DataFrame(columns, self.index)
 
     @cached_property
     def weights(self) -> pd.DataFrame:
         """Each position's signed value as a share of the equity, in the shape of `positions`."""
+        values = self._curves.notionals(self._curves.all_rows)
         equity = np.where(self.equity_curve > 0, self.equity_curve, np.nan)
-        columns = {self.tape.symbols[slot]: value / equity for slot, value in self.value_curves()}
+        columns = {self.tape.symbols[slot]: value / equity for slot, value in values}
         return pd.DataFrame(columns, self.index, copy=False)
 
     # The account
@@ -129,6 +112,10 @@ class Performance:
     @property
     def total_return(self) -> float:
         return self.final_equity / self.starting_equity - 1
+
+    @property
+    def sharpe(self) -> float | None:
+        return self._excess_risk.sharpe(self.periods_per_year)
 
     @property
     def max_drawdown(self) -> float:
@@ -153,12 +140,7 @@ class Performance:
 
     @cached_property
     def equity_curve(self) -> Curve:
-        return curves.equity_curve(self.tape, self.ledger)
-
-    def value_curves(self) -> Iterator[tuple[int, Curve]]:
-        """Each held symbol's slot, and its position's value at each close."""
-        for slot, fills in curves.fills_by_slot(self.ledger).items():
-            yield slot, curves._value_curve(self.tape, self.ledger, slot, fills)
+        return self._curves.equity()
 
     @cached_property
     def period_returns(self) -> Curve:
@@ -170,31 +152,34 @@ class Performance:
         return self._excess[:] if self.run.risk_free else self.period_returns
 
     @cached_property
-    def exposure(self) -> curves.Exposure:
-        return curves.exposure_curves(self.tape, self.ledger)
+    def exposure(self) -> Exposure:
+        return self._curves.exposure(self._curves.all_rows)
 
     @cached_property
     def lots(self) -> NDArray[np.void]:
-        return match_lots(self.tape, self.ledger)
-
-    @cached_property
-    def trips(self) -> NDArray[np.void]:
-        parents = np.concatenate([[0], self.ledger.orders["parent_id"]])
-        return find_round_trips(self.tape, self.ledger, parents)
+        return self._trades.lots()
 
     # The comparison
 
     @cached_property
     def holding(self) -> Self:
         """Holding the traded symbols over the same bars, from the same equity."""
-        return self._held(self.tape)
+        return self.held_from(self.ledger.first_step)
+
+    def held_from(self, step: int, symbols: Collection[str] | None = None) -> Self:
+        """The same from another step, or of these symbols alone."""
+        settings = msgspec.structs.replace(self.settings, cash=self.starting_equity)
+        symbols = set(self.tape.symbols) - self.tape.watched if symbols is None else symbols
+        ledger = hold(self.tape, settings, symbols, step, self.ledger.last_step)
+        run = self.run if step == self.ledger.first_step else DEFAULT_RUN
+        return type(self)("buy_and_hold", self.tape, settings, ledger, run=run)
 
     @cached_property
     def benchmark(self) -> Benchmark:
         chosen = self.run.benchmark
         if isinstance(chosen, DatedValues):
             return follow_prices(chosen, self.times, self.tape.bar_length, self.starting_equity)
-        held = self.holding if chosen == HOLDING else self._held(trading_only(self.tape, {chosen} - {CASH}))
+        held = self.holding if chosen == HOLDING else self.held_from(self.ledger.first_step, {chosen} - {CASH})
         return Benchmark(chosen, held.starting_equity, held.equity_curve)
 
     @cached_property
@@ -225,11 +210,11 @@ class Performance:
             **self._trading(),
             "gap_fill": self.settings.gap_fill,
             "ambiguous_bars": ledger.ambiguous_bars,
-            "max_volume_share": largest_volume_share(tape, ledger),
+            "max_volume_share": largest_volume_share(tape, self._curves),
             "wiped_out": None if ledger.wiped_out_step == NEVER else tape.time_at(ledger.wiped_out_step).isoformat(),
         }
         notes = sorted(self.notes, key=lambda note: note in tape.notes)  # those on the data are the most routine
-        return figures | {"notes": [*warnings(figures, tape, ledger), *self.benchmark.notes, *notes]}
+        return figures | {"notes": [*warnings(figures, tape, ledger, self._curves), *self.benchmark.notes, *notes]}
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -245,10 +230,15 @@ class Performance:
             caveats=self.finish_check(),
         )
 
-    def _held(self, tape: Tape) -> Self:
-        settings = msgspec.structs.replace(self.settings, cash=self.starting_equity)
-        ledger = hold(tape, settings, self.ledger.first_step, self.ledger.last_step)
-        return type(self)("buy_and_hold", tape, settings, ledger, run=self.run)
+    # What the figures share
+
+    @cached_property
+    def _curves(self) -> Curves:
+        return Curves(self.tape, self.ledger)
+
+    @cached_property
+    def _trades(self) -> Trades:
+        return Trades(self.ledger, self._curves)
 
     @property
     def _first_return(self) -> int:
@@ -268,11 +258,21 @@ class Performance:
         return Returns(self._curve, self._risk_free)
 
     @cached_property
+    def _excess_risk(self) -> Risk:
+        """An account that never held anything took none, whatever interest it earned."""
+        return Risk.of(self._excess) if self._curves.entries else Risk()
+
+    @property
+    def _benchmark_curve(self) -> Curve:
+        """From the same close as `_curve`."""
+        curve = self.benchmark.equity_curve
+        return curve if self._first_return else np.append(self.starting_equity, curve)
+
+    @cached_property
     def _benchmark_excess(self) -> Returns:
         if self.run.benchmark == CASH:
             return Returns(np.ones(len(self._curve)))
-        curve = self.benchmark.equity_curve
-        return Returns(curve if self._first_return else np.append(self.starting_equity, curve), self._risk_free)
+        return Returns(self._benchmark_curve, self._risk_free)
 
     @cached_property
     def _drawdown(self) -> metrics.Drawdown:
@@ -287,18 +287,20 @@ class Performance:
     # The summary's parts
 
     def _money(self) -> dict[str, Any]:
-        ledger, lots = self.ledger, self.lots
-        closed = lots["exit_order"] > 0
-        interest = float(ledger.entries_of(INTEREST)["fee"].sum())
+        ledger, (closed, still_open) = self.ledger, self._trades.profits()
+        costs = np.bincount(ledger.entries["kind"], ledger.entries["fee"], DIVIDEND + 1).astype(float).tolist()
         return {
             "starting_equity": self.starting_equity,
             "final_equity": ledger.final_equity,
             "final_cash": ledger.final_cash,
             "total_return": self.total_return,
-            "realized_pnl": float(lots["pnl"][closed].sum()) - interest,
-            "unrealized_pnl": float(lots["pnl"][~closed].sum()),
-            "fees": float(ledger.fills["fee"].sum()),
-            "interest": interest,
+            "realized_pnl": closed - sum(costs[kind] for kind in (INTEREST, CASH_INTEREST, FUNDING, DIVIDEND)),
+            "unrealized_pnl": still_open,
+            "fees": costs[FILL],
+            "interest": costs[INTEREST],
+            "interest_earned": 0.0 - costs[CASH_INTEREST],
+            "funding": 0.0 - costs[FUNDING],
+            "dividends": 0.0 - costs[DIVIDEND],
         }
 
     def _risk(self) -> dict[str, Any]:
@@ -307,13 +309,12 @@ class Performance:
         days = (times[max(first + end, 0)] - times[max(first + peak, 0)]) / DAY if end > peak else 0.0
         per_run = ratio(self._compounding_periods, len(self.times) - self._first_return)
         cagr = metrics.compounded(1 + self.total_return, per_run)
-        excess = Risk.of(self._excess)
-        rewarded = per_year if len(self.lots) else None  # interest alone is no reward for risk
+        is_same = self._curves.entries and not self.run.risk_free
         return {
             "cagr": cagr,
-            "volatility": (Risk.of(self.period_returns) if self.run.risk_free else excess).volatility(per_year),
-            "sharpe": excess.sharpe(rewarded),
-            "sortino": excess.sortino(rewarded),
+            "volatility": (self._excess_risk if is_same else Risk.of(Returns(self._curve))).volatility(per_year),
+            "sharpe": self.sharpe,
+            "sortino": self._excess_risk.sortino(per_year),
             "calmar": ratio(cagr, -depth),
             "max_drawdown": depth,
             "max_drawdown_bars": end - peak,
@@ -321,13 +322,8 @@ class Performance:
         }
 
     def _comparison(self) -> dict[str, Any]:
-        equity, exposure, benchmark = self.equity_curve, self.exposure, self.benchmark
+        benchmark, (net, gross, in_market) = self.benchmark, self._average_exposure()
         alpha, beta = metrics.alpha_and_beta(self._excess, self._benchmark_excess, self._compounding_periods)
-        solvent = slice(None) if not len(equity) or equity.min() > 0 else equity > 0
-        net, gross = (
-            defined((value[solvent] / equity[solvent]).mean()) if len(equity[solvent]) else None
-            for value in (exposure.net, exposure.gross)
-        )
         return {
             "benchmark": benchmark.name,
             "benchmark_return": benchmark.total_return,
@@ -337,14 +333,27 @@ class Performance:
             "beta": beta,
             "exposure": gross,
             "net_exposure": net,
-            "time_in_market": ratio(int(np.count_nonzero(exposure.gross)), len(equity)),
+            "time_in_market": in_market,
         }
+
+    def _average_exposure(self) -> tuple[float | None, float | None, float | None]:
+        """Net and gross, over the closes with any equity left; and the share of all closes that had a position."""
+        net = gross = 0.0
+        solvent = invested = 0
+        for rows in blocks(len(self.times)):
+            exposure, equity = self._curves.exposure(rows), self.equity_curve[rows]
+            invested += int(np.count_nonzero(exposure.gross > 0))
+            kept = slice(None) if equity.min() > 0 else equity > 0
+            shares = exposure.net[kept] / equity[kept]
+            net += total_of(shares)
+            gross += total_of(np.divide(exposure.gross[kept], equity[kept], out=shares))
+            solvent += len(shares)
+        return ratio(net, solvent), ratio(gross, solvent), ratio(invested, len(self.times))
 
     def _trading(self) -> dict[str, Any]:
         ledger, equity = self.ledger, self.equity_curve
-        pnl = self.trips["pnl"][self.trips["exit_order"] > 0]
-        traded = float((np.abs(ledger.fills["qty"]) * ledger.fills["price"]).sum())
-        mean_equity = max(float(equity.mean()), 0.0) if len(equity) else None
+        pnl = self._trades.closed_round_trip_profits()
+        mean_equity = max(total_of(equity) / len(equity), 0.0) if len(equity) else None
         return {
             "fills": len(ledger.fills),
             "orders": len(ledger.orders),
@@ -352,6 +361,6 @@ class Performance:
             "forced_exits": int(np.count_nonzero(ledger.orders["cause"] == MARGIN_CALL)),
             "trades": len(pnl),
             "win_rate": ratio(int(np.count_nonzero(pnl > 0)), len(pnl)),
-            "profit_factor": ratio(float(pnl[pnl > 0].sum()), -float(pnl[pnl < 0].sum())),
-            "turnover": ratio(ratio(traded, mean_equity), ratio(len(equity), self.periods_per_year)),
+            "profit_factor": ratio(total_of(np.maximum(pnl, 0.0)), -total_of(np.minimum(pnl, 0.0))),
+            "turnover": ratio(ratio(self._trades.value_traded, mean_equity), ratio(len(equity), self.periods_per_year)),
         }

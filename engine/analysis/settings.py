@@ -13,9 +13,11 @@ from numpy.typing import NDArray
 from engine.errors import UserError, did_you_mean
 from engine.market.series import as_datetime, microseconds
 from engine.market.tape import Tape
+from engine.market.timeframes import DAY
 from engine.schema import convert
 
 HOLDING, CASH = "holding", "cash"
+_LONG_WEEKEND = 4 * DAY
 
 
 class DatedValues(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -87,13 +89,19 @@ class RunSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_on
             if not (step := tape.step_at(self.end)):
                 raise UserError(f"end={self.end} leaves no bars: the first is at {tape.time_at(0)}")
             tape = tape.until(step)
-        self.check_benchmark(tape.symbols)
-        return tape
-
-    def check_benchmark(self, symbols: list[str]) -> None:
-        known = [HOLDING, CASH, *symbols]
+        known = [HOLDING, CASH, *tape.symbols]
         if isinstance(self.benchmark, str) and self.benchmark not in known:
             raise UserError(f"benchmark {self.benchmark!r} is not in the data; {did_you_mean(self.benchmark, known)}")
+        return tape
+
+    def check_begun(self, time: int) -> None:
+        """Refuse a series that begins after `time`, the first scored bar's."""
+        for key, series in (("benchmark", self.benchmark), ("risk_free", self.risk_free)):
+            if isinstance(series, DatedValues) and series.times[0] > time + _LONG_WEEKEND:
+                raise UserError(
+                    f"{key} begins on {as_datetime(series.times[0]):%Y-%m-%d}, after the first scored bar of "
+                    f"{as_datetime(time):%Y-%m-%d}; give earlier values, or start later"
+                )
 
 
 DEFAULT_RUN = RunSettings()

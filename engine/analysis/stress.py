@@ -9,6 +9,7 @@ import numpy as np
 
 from engine.analysis.performance import Performance
 from engine.analysis.verdict import Verdict, standing
+from engine.core.reuse import as_new
 from engine.core.settings import DEFAULT_FEE
 from engine.core.strategy import Strategy
 from engine.core.trader import Trader
@@ -44,11 +45,9 @@ def stress_test(result: Performance, new_strategy: Callable[[], Strategy]) -> li
             outcomes.append(Outcome(scenario, "not run: a symbol has no volume"))
             continue
         settings = msgspec.structs.replace(result.settings, **changes)
-        trader = Trader(new_strategy(), result.tape, settings, result.ledger.first_step)
-        trader.start()
-        trader.advance()
-        trader.stop()
-        rerun = replace(result, settings=trader.settings, ledger=trader.ledger())
+        with as_new(strategy := new_strategy()):
+            trader = Trader(strategy, result.tape, settings, result.ledger.first_step)
+            rerun = replace(result, settings=trader.settings, ledger=trader.run())
         outcomes.append(_outcome(scenario, "" if changes is together else _describe(changes), rerun))
     return outcomes
 

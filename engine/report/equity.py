@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from engine.analysis import metrics
-from engine.analysis.holding import hold
 from engine.analysis.performance import Performance
 from engine.market.tape import Tape
 from engine.report import layers
@@ -48,7 +47,7 @@ def history_chart(result: Performance, periods: Sequence[Period]) -> Chart | Non
     tape, last = result.tape, result.ledger.last_step
     if not any(period.stop <= result.ledger.first_step for period in periods):
         return None
-    held = Performance("holding", tape, result.settings, hold(tape, result.settings, 0, last))
+    held = result.held_from(0)
     growth = held.equity_curve / held.starting_equity - 1
     line = layers.line(Style("holding", "grey", in_legend=False), held.times, growth, "+.1%", _MOST_POINTS)
     panel = Panel("Holding over all the bars", 70, [line], percent=True, shadings=_shadings(tape, periods, 0, last))

@@ -11,7 +11,6 @@ import pandas as pd
 
 from engine.analysis.verdict import IN_SAMPLE
 from engine.config import Split
-from engine.core.reuse import as_new
 from engine.errors import UserError
 from engine.outputs import ResultFolder, json_bytes
 from engine.report.files import write_csv, write_tables
@@ -69,8 +68,8 @@ def tune(plan: SweepPlan, execution: Execution) -> "SweepResult":
     winner, test = study.replay_winner(), None
     verdict = judge(winner, study)
     if end < len(plan.tape):
-        with as_new(strategy := tunable.build(best, study.model)):
-            test = simulate(strategy, plan.tape, plan.broker, end, name=tunable.name, run=plan.run)
+        strategy = tunable.build(best, study.model)
+        test = simulate(strategy, plan.tape, plan.broker, end, name=tunable.name, run=plan.run)
     winner.notes.append(f"{IN_SAMPLE}: these bars chose the parameters, so the figures flatter.")
     for result in filter(None, (winner, test)) if tunable.learns else ():
         result.params = tunable.fixed | best

@@ -11,7 +11,6 @@ from engine.analysis import metrics
 from engine.analysis.overfitting import block_sums
 from engine.analysis.settings import RunSettings
 from engine.core.lookahead import Effort
-from engine.core.reuse import as_new
 from engine.core.settings import BrokerSettings
 from engine.errors import UserError
 from engine.kernel.state import NEVER
@@ -93,10 +92,7 @@ class TrialRunner:
         """With the trial's start, or the later step at which the strategy's warm-up ended."""
         strategy = self._tunable.build(values_at(self._axes, trial.point), model)
         name, tape = self._tunable.name, self._tape_until(trial.window.end)
-        with as_new(strategy):
-            result = simulate(
-                strategy, tape, self._broker, trial.start, name=name, run=self._run, look_ahead_check=check
-            )
+        result = simulate(strategy, tape, self._broker, trial.start, name=name, run=self._run, look_ahead_check=check)
         warming_up = strategy.warmup > max(strategy.run_info.history_bars.values())
         return result, result.ledger.first_step if warming_up else trial.start
 
