@@ -17,8 +17,9 @@ from engine.analysis.settings import CASH, DEFAULT_RUN, HOLDING, RunSettings
 from engine.cli import apply_overrides
 from engine.core.settings import BrokerSettings, Share, broker_settings, settle
 from engine.core.strategy import Strategy
+from engine.data.extra import load_series
 from engine.data.fees import fee_notes
-from engine.data.load import load_bars, load_source
+from engine.data.load import load_source
 from engine.data.settings import DataSettings
 from engine.errors import UserError
 from engine.live.settings import PaperSettings
@@ -85,10 +86,10 @@ class Config(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
     def run_settings(self, base: Path, symbols: Collection[str]) -> RunSettings:
         """With the files that they name read. `base` is the config's directory."""
         given = {key: getattr(self, key) for key in RunSettings.__struct_fields__}
-        if self.benchmark not in (HOLDING, CASH, *symbols) and Path(self.benchmark).suffix.islower():
-            given["benchmark"] = load_bars(base / Path(self.benchmark).expanduser())
+        if self.benchmark not in (HOLDING, CASH, *symbols) and (path := Path(self.benchmark)).suffix.islower():
+            given["benchmark"] = load_series(base / path.expanduser()).rename(path.name.partition(".")[0])
         if isinstance(self.risk_free, str):
-            given["risk_free"] = load_bars(base / Path(self.risk_free).expanduser())
+            given["risk_free"] = load_series(base / Path(self.risk_free).expanduser())
         return RunSettings.of(**given)
 
 

@@ -188,6 +188,8 @@ class Trader:
     def ledger(self) -> Ledger:
         """It begins at the first `on_bar`, since warm-up is history."""
         first = self._scored_from
+        if first is not None and self.broker.account.order_count:  # one may be placed on a watched symbol's bar
+            first = min(first, max(self.broker.state.orders[1].step, self.first_step))
         return self.broker.ledger(first if first is not None and first <= self.step else self.first_step)
 
     def add_indicator(
@@ -253,7 +255,7 @@ class Trader:
             steps = [
                 int(self.bus.decision_steps(slot, np.array([row]))[0])
                 for slot, row in rows.items()
-                if row < len(self.bus.shown.series[slot])
+                if row < len(self.bus.shown.series[slot]) and self.tape.symbols[slot] not in self.tape.watched
             ]
             if steps:
                 self._score_from(max(min(steps), self.first_step))

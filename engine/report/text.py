@@ -1,7 +1,7 @@
 """The table that sets strategies beside each other and beside their benchmark, with its notes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from engine.analysis.performance import Performance
 from engine.analysis.verdict import standing
@@ -76,11 +76,24 @@ def comparison_notes(results: Sequence[Performance]) -> list[str]:
             notes.append(f"Scored from {_dates(result)}. {_benchmark_made(result)}")
         for note in notes:
             owners.setdefault(note, []).append(result.name)
-    routine = {note for result in results for note in result.tape.notes}
+    routine = dict.fromkeys(note for note in main.tape.notes if len(owners.get(note, ())) == len(results))
     return [
-        note if len(owners[note]) == len(results) else f"{', '.join(owners[note])}: {note}"
-        for note in sorted(owners, key=lambda note: note in routine)
+        *(
+            note if len(names) == len(results) else f"{', '.join(names)}: {note}"
+            for note, names in owners.items()
+            if note not in routine
+        ),
+        *_merged_by_symbol(routine, set(main.tape.symbols)),
     ]
+
+
+def _merged_by_symbol(notes: Iterable[str], symbols: set[str]) -> list[str]:
+    """One line for what is said of many symbols' files."""
+    subjects: dict[str, list[str]] = {}
+    for note in notes:
+        symbol, _, text = note.partition(": ")
+        subjects.setdefault(text if symbol in symbols else note, []).extend({symbol} & symbols)
+    return [f"{name_some(names)}: {text}" if names else text for text, names in subjects.items()]
 
 
 def _benchmark_made(result: Performance) -> str:

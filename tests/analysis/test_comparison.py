@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from pytest import approx
 
-from engine import Strategy, UserError, run
+from engine import Strategy, UserError, VectorStrategy, run
 from engine.analysis import metrics
 from engine.report.text import comparison_text
 from tests.commands.helpers import command
@@ -87,6 +87,17 @@ def test_a_watched_symbol_is_not_held_or_traded(pair):
     assert run(pair, Hold, watch=["B"]).verdict.headline == "The same as holding"
     with pytest.raises(ValueError, match="watch"):
         run(pair, Hold(names=("B",)), watch="B")
+
+
+def test_a_watched_symbols_longer_history_does_not_start_the_scoring(pair):
+    bars = {"A": pair["A"], "VIX": random_bars(3, 700, start="2023-01-01")}
+    assert run(bars, Late, watch="VIX").summary["start"].startswith("2024-07-19")
+
+    class Early(Late):
+        def on_bar(self, bar):
+            self.target(1, symbol="A")
+
+    assert run(bars, Early, watch="VIX").summary["start"].startswith("2023-07-20")
 
 
 @pytest.mark.parametrize("watch", [(), ["B"]])
@@ -227,6 +238,23 @@ def test_notes_that_matter_come_first():
     bars.attrs["notes"] = ["Routine."]
     notes = run(bars, Greedy).summary["notes"]
     assert [note.split()[0] for note in notes] == ["Orders", "From", "Routine."]
+
+
+def test_a_note_on_many_symbols_files_is_printed_once():
+    bars = {symbol: random_bars(0) for symbol in "ABCDE"}
+    for frame in bars.values():
+        frame.attrs["notes"] = ["Routine."]
+    assert str(run(bars, Hold(names=()))).endswith("\n\n* 5 symbols: Routine.")
+
+
+def test_the_verdict_names_a_column_that_was_computed_beforehand(pair):
+    class Predicted(VectorStrategy):
+        def targets(self, bars):
+            return bars["pred"]
+
+    result = run(pair["A"].assign(pred=pair["A"]["close"].diff().shift(-1) > 0), Predicted)
+    assert "your column 'pred'" in str(result.verdict)
+    assert "your column 'pred'" in str(result)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,23 @@ class Invested(Strategy):
         self.target(weight=1)
 
 
+def test_a_held_perpetual_pays_the_sum_of_its_funding(shared_data):
+    class Long(Strategy):
+        def on_bar(self, bar):
+            self.target(0.5)
+
+    files = {name: shared_data / f"market/perpetual/BTCUSDT_{name}.csv.gz" for name in ("1h", "funding", "mark_1h")}
+    bars = load_bars(files["1h"], funding=files["funding"], mark=files["mark_1h"])
+    result = run(bars, Long, kind="perpetual", end="2024-07-01")
+
+    rates, marks = (pd.read_csv(files[name], index_col=0, parse_dates=True) for name in ("funding", "mark_1h"))
+    due = (0.5 * rates["funding_rate"] * marks["open"]).dropna()
+    due = due[(due.index > result.fills["time"][0]) & (due.index < "2024-07-01")]
+    assert len(due) > 600
+    assert result.summary["funding"] == approx(-due.sum(), abs=0.005)
+    assert result.round_trips["carry"].sum() == approx(-due.sum(), abs=0.005)
+
+
 def test_raw_prices_with_their_events_end_where_adjusted_ones_do(tmp_path):
     # Bars with no range, so that a dividend is reinvested at the price by which it is adjusted.
     random = np.random.default_rng(0)
