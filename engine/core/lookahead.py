@@ -144,8 +144,12 @@ class FullCheck:
         longest_first = sorted((series for series in all_series if len(series) > 1), key=len, reverse=True)
         for rank, series in enumerate(longest_first):
             bars = series.frame()
-            with _noting_gaps() as gaps:
-                values = evaluate(function, bars)
+            try:
+                with _noting_gaps() as gaps:
+                    values = evaluate(function, bars)
+            except Exception as error:  # something that it reads has changed since the run
+                self._notes.append(f"Only partly checked for look-ahead: {_name(function)} now fails with {error!r}.")
+                return
             probes = _gap_probes(bars, values, gaps)
             if rank < _THOROUGH_SYMBOLS:
                 probes = chain(probes, _spike_probes(function, bars, values), _telling_cuts(values, series.close))
@@ -166,7 +170,8 @@ def _try_probe(
     changed = bars.iloc[: probe.row + 1] if probe.factors is None else _moved(bars, probe.row + 1, probe.factors)
     index = changed.index
     try:
-        probed = as_values(function, function(changed), index)
+        with np.errstate(all="ignore"):  # invented prices may overflow
+            probed = as_values(function, function(changed), index)
     except Exception as error:
         return error
     _compare(function, bars, values, probed, probe, compared)
@@ -272,7 +277,8 @@ def _spike_probes(function: BarFunction, bars: pd.DataFrame, values: NDArray[Any
         sizes = random.choice([-1, 1], count) * 0.01 * 100 ** random.random(count)
         factors = np.exp(sizes * spiked)
         try:
-            rows = _differences(values[:count], evaluate(function, _moved(bars, 0, factors)))[:, 0]
+            with np.errstate(all="ignore"):
+                rows = _differences(values[:count], evaluate(function, _moved(bars, 0, factors)))[:, 0]
         except Exception:
             return
         last_spikes = np.maximum.accumulate(np.where(spiked, np.arange(count), -count))

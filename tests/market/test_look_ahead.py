@@ -136,3 +136,11 @@ def test_a_probe_keeps_the_kinds_of_the_users_columns():
     quick_check(lambda bars: kinds.append(bars.dtypes) or trend(bars), bars)
     assert len(kinds) > 4
     assert all(one.equals(bars.dtypes) for one in kinds)
+
+
+def test_a_function_that_broke_after_its_run_is_named_and_the_result_can_still_be_read():
+    settings = {"window": 5}
+    check = full_check(lambda bars: bars["close"].rolling(settings["window"]).mean())
+    settings.clear()
+    [note] = check.finish()
+    assert note.startswith("Only partly checked")
