@@ -13,7 +13,7 @@ from engine.core import mistakes, runtime
 from engine.core.events import Fill, Rejection
 from engine.core.ledger import Carried, Ledger
 from engine.core.orders import Order, Trade
-from engine.core.settings import BrokerSettings, account_rules, cash_rates, instrument
+from engine.core.settings import BrokerSettings, GapFillByMarket, account_rules, cash_rates, instrument
 from engine.core.tables import Tables, address_of
 from engine.errors import did_you_mean
 from engine.kernel import step
@@ -24,6 +24,7 @@ from engine.kernel.requests import NEEDS_ROOM
 from engine.kernel.state import BY_STRATEGY, FOREVER, NEVER, ON_FILL, ON_REJECT, Target
 from engine.market.series import FIELDS, BarSeries
 from engine.market.tape import Tape
+from engine.market.timeframes import DAY
 
 TARGET = dtype_of(Target)
 NUMBERS = frozenset(mistakes.NUMBERS)
@@ -81,6 +82,9 @@ class Broker:
         columns["first_volume_row"] = [_first_volume_row(series) for series in tape.series]
         for name in ("times", *FIELDS):
             columns[name] = [self._address(getattr(series, name)) for series in tape.series]
+        by_market = [isinstance(self.settings.of("gap_fill", symbol), GapFillByMarket) for symbol in tape.symbols]
+        for name, steps in zip(("auction_from", "auction_until"), tape.auction_steps.T, strict=True):
+            np.copyto(self.tables.assets["instrument"][name], steps.clip(max=FOREVER), where=by_market)
         delistings = tape.delisting_steps if len(tape.series) > 1 else np.full(1, -1)
         columns["delisting_step"] = np.where(delistings >= 0, delistings, NEVER)
         events = [delistings[delistings >= 0], np.array([FOREVER])]
@@ -225,10 +229,10 @@ class Broker:
         if value != WORDS[name]:
             raise ValueError(f'{name} can be "{WORDS[name]}", but not {value!r}')
         if name not in self._sessions_checked:
-            if name == "at":
-                self.tape.require_calendar('at="close"')
-            else:
+            if name == "good_for":
                 self.tape.check_day_cut()
+            elif 0 < self.tape.bar_length < DAY:
+                self.tape.require_calendar('at="close"')
             self._sessions_checked.add(name)
             self.use_sessions()
 

@@ -1,16 +1,12 @@
 """Read-only views of the bars so far: one symbol's, or one column of all."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from engine.core.bus import Cursor
 from engine.errors import did_you_mean
-from engine.market.series import BarSeries, time_index
-
-_PER_SHARE = ("open", "high", "low", "close", "cash_dividend")
+from engine.market.series import time_index
 
 
 class History:
@@ -65,22 +61,3 @@ def window(cursors: list[Cursor], column: str, times: NDArray[np.int64]) -> pd.D
         inside = recent["times"] >= times[0]
         values[place, times.searchsorted(recent["times"][inside])] = recent[column][inside]
     return pd.DataFrame(values.T, time_index(times), [cursor.symbol for cursor in cursors], copy=False)
-
-
-def split_rows(series: BarSeries) -> NDArray[np.intp]:
-    ratios = np.asarray(series.columns().get("split_ratio", ()), np.float64)
-    return np.flatnonzero((ratios > 0) & (ratios != 1))
-
-
-def restated(series: BarSeries, last_row: int) -> BarSeries:
-    """With the bars before each split, up to that of `last_row`, in the shares that it left."""
-    rows = split_rows(series)
-    rows = rows[rows <= last_row]
-    if not len(rows):
-        return series
-    columns: dict[str, NDArray[Any]] = series.columns()
-    factors = np.ones(len(series))
-    for row in rows:
-        factors[:row] *= columns["split_ratio"][row]
-    columns |= {name: columns[name] / factors for name in _PER_SHARE if name in columns}
-    return BarSeries(series.symbol, columns | {"volume": columns["volume"] * factors})

@@ -11,10 +11,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from engine.core.bus import BarBus, Cursor
-from engine.core.history import restated, split_rows
 from engine.core.lookahead import BarFunction, Effort, as_values, check_extension, check_look_ahead
 from engine.errors import did_you_mean
 from engine.market.series import BarSeries
+from engine.market.splits import restated, split_rows
 
 _NOW = -1
 _NOT_A_VALUE = "an indicator is a series; its current value is indicator[-1]"
@@ -79,7 +79,7 @@ class IndicatorValues:
 
     def _compute(self, place: int, slot: int, step: int) -> bool:
         series, old = self.source.shown.series[slot], self._outputs[slot]
-        splits = split_rows(series)
+        splits = split_rows(series.columns())
         split = int(splits[self.source.decision_steps(slot, splits) <= step].max(initial=-1)) if len(splits) else -1
         if len(series) == len(old) and split == self._splits[slot]:
             return False

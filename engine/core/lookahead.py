@@ -98,7 +98,7 @@ def check_look_ahead(
         probed = _try_probe(function, bars, values, Probe(len(bars) - 2))
         if isinstance(probed, Exception):
             raise UserError(f"{_name(function)} cannot be checked for look-ahead, as it fails on fewer bars: {probed}")
-    if isinstance(probed, np.ndarray) and np.may_share_memory(probed, values):
+    if not values.size or (isinstance(probed, np.ndarray) and np.may_share_memory(probed, values)):
         return  # it hands over values made beforehand, which no probe can change
     probes: Iterable[Probe] = _quick_probes(values, first, thorough)
     if gaps:
@@ -149,6 +149,8 @@ class FullCheck:
                     values = evaluate(function, bars)
             except Exception as error:  # something that it reads has changed since the run
                 self._notes.append(f"Only partly checked for look-ahead: {_name(function)} now fails with {error!r}.")
+                return
+            if not values.size:
                 return
             probes = _gap_probes(bars, values, gaps)
             if rank < _THOROUGH_SYMBOLS:

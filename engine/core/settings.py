@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from datetime import date
 from decimal import Decimal
+from enum import StrEnum
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import msgspec
@@ -14,7 +15,6 @@ from numpy.typing import NDArray
 
 from engine.errors import UserError, did_you_mean
 from engine.kernel.state import FOREVER, Instrument, Settings
-from engine.market.calendars import trades_through_weekends
 from engine.market.series import BarSeries, as_datetime
 from engine.market.tape import Tape
 from engine.market.timeframes import HOUR
@@ -41,6 +41,15 @@ NotNegative = Annotated[float, Meta(ge=0, le=_HUGE)]
 Share = Annotated[float, Meta(ge=0, lt=1)]
 Portion = Annotated[float, Meta(gt=0, le=1)]
 Rate = Annotated[float, Meta(gt=-1, lt=1)]
+
+
+class GapFillByMarket(StrEnum):
+    """A `gap_fill` that the user left open: the rule at the last bar. Each bar's own is in `Tape.auction_steps`."""
+
+    OPEN = "open"
+    BOOK = "book"
+
+    __repr__ = str.__repr__
 
 
 class BrokerSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -142,6 +151,8 @@ def _plain(value: Any) -> Any:
         return {day: rate for day, rate in zip(value.index.date, value.tolist(), strict=True) if not pd.isna(rate)}
     if isinstance(value, Mapping | pd.Series):
         return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, GapFillByMarket):
+        return value.value
     return value.item() if hasattr(value, "item") else value
 
 
@@ -149,15 +160,16 @@ def settle(settings: BrokerSettings, tape: Tape) -> BrokerSettings:
     """The settings checked against these bars, with `gap_fill` chosen by market where it was left open."""
     settings.check_symbols(tape.symbols)
     rules = {}
-    for series in tape.series:
+    for series, (first, until) in zip(tape.series, tape.auction_steps.tolist(), strict=True):
         if settings.max_volume_share and len(series) and not series.volume.any():
             raise UserError(f"broker.max_volume_share is set, but {series.symbol} has no volume, so nothing could fill")
         _check_instrument(settings, series)
-        rules[series.symbol] = settings.of("gap_fill", series.symbol) or (
-            "book" if trades_through_weekends(series.times, tape.bar_length) else "open"
-        )
-    distinct = set(rules.values())
-    return msgspec.structs.replace(settings, gap_fill=distinct.pop() if len(distinct) == 1 else rules)
+        rule = settings.of("gap_fill", series.symbol)
+        if rule is None or isinstance(rule, GapFillByMarket):
+            rule = GapFillByMarket("open" if first <= max(len(tape) - 1, 0) < until else "book")
+        rules[series.symbol] = rule
+    distinct = {(type(rule), rule) for rule in rules.values()}
+    return msgspec.structs.replace(settings, gap_fill=distinct.pop()[1] if len(distinct) == 1 else rules)
 
 
 def _check_instrument(settings: BrokerSettings, series: BarSeries) -> None:

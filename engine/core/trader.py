@@ -12,7 +12,7 @@ import numpy as np
 from engine.core.broker import Broker
 from engine.core.bus import BarBus, Cursor
 from engine.core.events import Fill
-from engine.core.history import History, restated, split_rows
+from engine.core.history import History
 from engine.core.indicators import Focus, Indicator, IndicatorValues
 from engine.core.ledger import Ledger
 from engine.core.lookahead import BarFunction, Effort
@@ -25,6 +25,7 @@ from engine.kernel.carry import is_delisted
 from engine.kernel.state import FOREVER, ON_CHANGE, ON_FILL, ON_REJECT
 from engine.kernel.step import END_PERIOD, END_SESSION, STEP
 from engine.market.series import Bar
+from engine.market.splits import restated, split_rows
 from engine.market.tape import Tape
 
 HOOKS = ("on_bar", "on_bars", "on_fill", "on_reject", "on_stop")
@@ -267,14 +268,14 @@ class Trader:
         steps: set[int] = set()
         for bus in (self.bus, *self._longer_buses.values()):
             for slot, series in enumerate(bus.shown.series):
-                if len(rows := split_rows(series)):
+                if len(rows := split_rows(series.columns())):
                     steps.update(bus.decision_steps(slot, rows).tolist())
         return sorted(steps)
 
     def _restate(self, step: int) -> None:
         """Put history and the indicators into the shares of the splits that are delivered by `step`."""
         for cursor, series in zip(self.cursors, self.bus.shown.series, strict=True):
-            rows = split_rows(series)
+            rows = split_rows(series.columns())
             if len(rows):
                 steps = self.bus.decision_steps(cursor.slot, rows)
                 if step in steps or len(series) != len(cursor.series) or cursor.series is series:

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from engine.errors import UserError
 from engine.market.calendars import UTC_DAYS
 from engine.market.series import BarSeries, Column
+from engine.market.splits import in_new_shares, split_rows
 from engine.market.tape import Tape
 from engine.market.timeframes import DAY, MONTH, bar_ends, format_timeframe, period_start
 
 _REDUCERS = {"high": np.maximum, "low": np.minimum, "volume": np.add}
-_PER_SHARE = ("open", "high", "low", "close", "cash_dividend")
 
 
 def merge_bars(
@@ -37,14 +37,13 @@ def _in_last_shares(
     columns: dict[str, NDArray[Any]], firsts: NDArray[np.intp], lasts: NDArray[np.intp]
 ) -> dict[str, NDArray[Any]]:
     """The bars in the shares of their period's end. Each period's first bar gets the ratio of all its splits."""
-    ratios = np.nan_to_num(columns["split_ratio"])
-    later, whole = np.ones(len(ratios)), np.zeros(len(ratios))
-    for row in np.flatnonzero((ratios > 0) & (ratios != 1)):
+    ratios = columns["split_ratio"]
+    factors, whole = np.ones(len(ratios)), np.zeros(len(ratios))
+    for row in split_rows(columns):
         first = firsts[lasts.searchsorted(row)]
-        later[first:row] *= ratios[row]
+        factors[first:row] *= ratios[row]
         whole[first] = (whole[first] or 1.0) * ratios[row]
-    restated = {name: columns[name] / later for name in _PER_SHARE if name in columns}
-    return columns | restated | {"volume": columns["volume"] * later, "split_ratio": whole}
+    return in_new_shares(columns, factors) | {"split_ratio": whole}
 
 
 class Aggregator:

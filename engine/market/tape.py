@@ -117,7 +117,7 @@ class Tape:
                 series.extend(columns[series.symbol])
         self._timeline.extend(times)
         self.times = self._timeline.values
-        for stale in ("index", "periods_per_year", "sessions", "auction_steps"):
+        for stale in ("index", "periods_per_year", "sessions", "auction_steps", "_never_closes"):
             self.__dict__.pop(stale, None)
 
     def between(self, first: int, until: int) -> "Tape":
@@ -190,8 +190,12 @@ class Tape:
 
     def require_calendar(self, feature: str) -> None:
         """For what must know when the market closes. Without a calendar, only one that never does will serve."""
-        if not (self.calendar.is_given or trades_through_weekends(self.times, self.bar_length)):
+        if not (self.calendar.is_given or self._never_closes):
             raise UserError(f"{feature} needs to know when the market closes; {_SET_A_CALENDAR}")
+
+    @cached_property
+    def _never_closes(self) -> bool:
+        return trades_through_weekends(self.times, self.bar_length)
 
     def check_day_cut(self) -> None:
         """For what counts days. Without a calendar they end at midnight, which must not fall within a session."""

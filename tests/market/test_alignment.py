@@ -22,6 +22,8 @@ def in_zone(bars, zone):
         {"A": COIN.shift(freq="1h"), "B": COIN},
         {"A": STOCK, "B": COIN.shift(freq="16h")},
         {"A": CURRENCY, "B": CURRENCY.shift(freq="17h")},
+        {"A": CURRENCY, "B": CURRENCY.shift(freq="-2h")},
+        {"A": COIN, "B": COIN.tz_localize(None).tz_localize("Asia/Shanghai")},
     ],
 )
 def test_days_that_start_at_different_hours_are_refused_if_a_market_never_closes(bars):

@@ -3,11 +3,12 @@ import pandas as pd
 import pytest
 
 from engine import UserError
+from engine.data.frames import as_frames
 from engine.market.resample import Aggregator, merge_bars
 from engine.market.series import columns_of, time_index
 from engine.market.tape import Tape
 from engine.market.timeframes import WEEK, parse_timeframe
-from tests.core.helpers import candles, random_bars
+from tests.core.helpers import candles, play, random_bars
 from tests.market.helpers import around_the_clock, currency_hours, grow, new_york_hours, trading_hours
 
 NEW_YORK_DAY = "17:00 America/New_York"
@@ -189,3 +190,18 @@ def test_a_periods_events_add_up_in_its_last_shares():
         "cash_dividend": [1.5, 0],
         "funding": [0.03, 0.04],
     }
+
+
+@pytest.mark.parametrize(("bars", "zone"), [(SYDNEY, "Australia/Sydney"), (EXTENDED, "America/New_York")])
+def test_bars_that_carry_a_zone_are_cut_at_its_midnight(bars, zone):
+    local = bars.tz_convert(zone)
+    assert list(periods(as_frames(local)["asset"], "1d")) == list(local.index.strftime("%d 00:00").unique()[:-1])
+
+
+def test_an_order_at_the_close_needs_a_calendar_only_on_intraday_bars():
+    calls = {0: [("buy", {"qty": 1, "at": "close"})]}
+    days = random_bars(0, 10, "1B")
+    assert list(play(days, calls).fills["price"]) == [days["close"].iloc[1]]
+    assert list(play(THANKSGIVING, calls, calendar="XNYS").fills["price"]) == [THANKSGIVING["close"].iloc[12]]
+    with pytest.raises(UserError, match="needs to know when the market closes"):
+        play(THANKSGIVING, calls)

@@ -5,8 +5,8 @@ import pytest
 
 from engine import UserError
 from engine.market.tape import Tape
-from tests.core.helpers import random_bars
-from tests.market.helpers import grow, new_york_hours
+from tests.core.helpers import play, random_bars
+from tests.market.helpers import currency_hours, grow, new_york_hours
 
 DAYS = random_bars(0, 60)
 ENDED = {"A": DAYS, "B": DAYS.iloc[:10]}
@@ -68,3 +68,18 @@ def test_later_bars_never_change_whether_a_bar_opened_in_an_auction(bars, calend
         assert [step for step in range(len(growing)) if first <= step < until] == [
             step for step in auction if step < len(growing)
         ]
+
+
+@pytest.mark.parametrize(
+    "bars", [new_york_hours("2024-01-02", "2024-01-12"), currency_hours("2024-01-08", "2024-01-16")]
+)
+def test_more_bars_leave_the_fills_under_the_default_gap_fill_as_they_were(bars):
+    """Each bar opens below the limit that was resting, so its fill shows which rule held."""
+    falling = 1000.0 - 3 * np.arange(len(bars))
+    bars = bars.assign(open=falling, high=falling + 1, low=falling, close=falling)
+    calls = {number: [("buy", {"qty": 0.001, "limit": price - 4})] for number, price in enumerate(falling)}
+    prices = list(play(bars, calls, gap_fill=None).fills["price"])
+    assert prices[0] == 996  # as in a book that never closed
+    assert prices[-1] == falling[-1]  # as in an opening auction
+    for count in (5, 13, 14, 100):
+        assert list(play(bars.iloc[:count], calls, gap_fill=None).fills["price"]) == prices[: count - 2]

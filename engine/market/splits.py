@@ -1,0 +1,35 @@
+"""Restates bars from before a stock split in the shares that it left."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.market.series import BarSeries
+
+_PER_SHARE = ("open", "high", "low", "close", "cash_dividend")
+
+
+def split_rows(columns: Mapping[str, NDArray[Any]]) -> NDArray[np.intp]:
+    ratios = np.asarray(columns.get("split_ratio", ()), np.float64)
+    return np.flatnonzero((ratios > 0) & (ratios != 1))
+
+
+def in_new_shares(columns: dict[str, NDArray[Any]], factors: NDArray[np.float64]) -> dict[str, NDArray[Any]]:
+    """`factors` tell how many shares one of each bar's has become."""
+    per_share = {name: columns[name] / factors for name in _PER_SHARE if name in columns}
+    return columns | per_share | {"volume": columns["volume"] * factors}
+
+
+def restated(series: BarSeries, last_row: int) -> BarSeries:
+    """With the bars before each split, up to that of `last_row`, in the shares that it left."""
+    columns = series.columns()
+    rows = split_rows(columns)
+    rows = rows[rows <= last_row]
+    if not len(rows):
+        return series
+    factors = np.ones(len(series))
+    for row in rows:
+        factors[:row] *= columns["split_ratio"][row]
+    return BarSeries(series.symbol, in_new_shares(columns, factors))
