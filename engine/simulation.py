@@ -70,7 +70,8 @@ def simulate(
     with as_new(strategy):
         trader = Trader(strategy, tape, settings, first_step, look_ahead_check=look_ahead_check)
         result = result_of(trader, name, trader.run(), run=run)
-    result.finish_check = FullCheck([(one.function, one.series) for one in trader.indicators], tape).finish
+    indicators = [(one.function, one.series) for one in trader.indicators]
+    result.finish_check = FullCheck(indicators, tape, trader.columns_read).finish
     trader.release()
     return result
 

@@ -12,10 +12,11 @@ from engine.market.series import time_index
 class History:
     """One symbol's bars up to the current one, as read-only arrays: `history.close[-20:]`."""
 
-    __slots__ = ("_cursor",)
+    __slots__ = ("_columns_read", "_cursor")
 
-    def __init__(self, cursor: Cursor) -> None:
+    def __init__(self, cursor: Cursor, columns_read: set[str]) -> None:
         self._cursor = cursor
+        self._columns_read = columns_read
 
     def __len__(self) -> int:
         return self._cursor.row + 1
@@ -46,7 +47,9 @@ class History:
         return self._cursor.series.volume[: self._cursor.row + 1]
 
     def frame(self) -> pd.DataFrame:
-        return self._cursor.series.frame().iloc[: self._cursor.row + 1]
+        frame = self._cursor.series.frame()
+        self._columns_read.update(frame.columns.tolist())
+        return frame.iloc[: self._cursor.row + 1]
 
 
 def window(cursors: list[Cursor], column: str, times: NDArray[np.int64]) -> pd.DataFrame:

@@ -118,10 +118,13 @@ def check_extension(function: BarFunction, bars: pd.DataFrame, old: NDArray[Any]
 class FullCheck:
     """The slower check of a run's indicators, which waits until a person is about to read its result."""
 
-    def __init__(self, indicators: Iterable[tuple[BarFunction, Sequence[BarSeries]]], tape: Tape) -> None:
+    def __init__(
+        self, indicators: Iterable[tuple[BarFunction, Sequence[BarSeries]]], tape: Tape, read: Iterable[str] = ()
+    ) -> None:
+        """`read` names the columns that the strategy took from its history, outside any indicator."""
         self._waiting = list(indicators)
-        self._checked_columns = {*FIELDS, *EVENTS, *tape.joined_columns}
-        self._unchecked_columns: set[str] = set()
+        self._checked_columns = {"times", *FIELDS, *EVENTS, *tape.joined_columns}
+        self._unchecked_columns = set(read) - self._checked_columns
         self._notes: list[str] = []
 
     def finish(self) -> list[str]:

@@ -212,6 +212,7 @@ class Strategy:
         trader = self._trader
         cursors = [trader.cursors[self._slot(symbol)] for symbol in trader.listed()]
         seen = trader.moments_seen()
+        trader.columns_read.add(column)
         return window(cursors, column, trader.bus.shown.times[max(seen - n, 0) : seen])
 
     @Read

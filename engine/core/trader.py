@@ -98,7 +98,8 @@ class Trader:
             restore(broker, opening)
             self._scored_from = first_step
 
-        self.history_by_slot = [History(cursor) for cursor in self.cursors]
+        self.columns_read: set[str] = set()  # outside indicators, where no look-ahead check can follow them
+        self.history_by_slot = [History(cursor, self.columns_read) for cursor in self.cursors]
         self.histories = MappingProxyType(dict(zip(tape.symbols, self.history_by_slot, strict=True)))
         self.positions = Positions(self.cursors)
         history_bars = dict(zip(tape.symbols, seen, strict=True))

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from engine import LookAheadError, UserError
+from engine import LookAheadError, Strategy, UserError, run
 from engine.core.lookahead import FullCheck, check_look_ahead, evaluate
 from engine.market.tape import Tape
 from tests.core.helpers import random_bars
@@ -144,3 +144,24 @@ def test_a_function_that_broke_after_its_run_is_named_and_the_result_can_still_b
     settings.clear()
     [note] = check.finish()
     assert note.startswith("Only partly checked")
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda strategy: strategy.forecast[-1],
+        lambda strategy: strategy.history.frame()["pred"].iloc[-1],
+        lambda strategy: strategy.window("pred", 1).iloc[-1, 0],
+    ],
+)
+def test_a_result_names_the_column_however_the_strategy_read_it(read):
+    class Follower(Strategy):
+        def on_start(self):
+            if "forecast" in read.__code__.co_names:
+                self.forecast = self.indicator(lambda bars: bars["pred"])
+
+        def on_bar(self, bar):
+            self.target(int(read(self) > 0))
+
+    result = run(BARS.iloc[:60].assign(pred=RETURNS.shift(-1)), Follower)
+    assert "your column 'pred' was computed before the run" in " ".join(str(result).split())
