@@ -1,5 +1,6 @@
 """One strategy's figures and tables: its costs, months, open positions, and trades one by one and in groups."""
 
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from engine.terminal import figure
 _LATEST_TRADES, _EXTREME_TRADES = 300_000, 100_000
 _MOST_GROUPS = 500
 _TIME = "time"  # as a column's format
-_GROUPINGS = {"exit_reason": "Exit reason", "tag": "Entry tag", "exit_tag": "Exit tag", "symbol": "Symbol"}
+_GROUPINGS = ("exit_reason", "tag", "exit_tag", "symbol")
 _TRADE_HEADINGS = {
     "number": "Trade",
     "symbol": "Symbol",
@@ -118,10 +119,8 @@ def trade_groups(result: Performance) -> dict[str, Table]:
     trips, money = result.round_trips, f"+,.{money_decimals(result)}f"
     figures = trips[["pnl", "return"]].assign(trades=1, won=trips["pnl"] > 0)
     tables = {}
-    for column, heading in _GROUPINGS.items():
-        names = _exit_reasons(trips) if column == "exit_reason" else trips[column]
-        if (names == "").all() or (column == "symbol" and len(result.tape.symbols) == 1):
-            continue
+    for column in _telling(result, _GROUPINGS) if len(trips) else ():
+        names, heading = _exit_reasons(trips) if column == "exit_reason" else trips[column], _TRADE_HEADINGS[column]
         sums = figures.groupby(names.replace("", "(none)")).sum()
         sums = sums.sort_values("pnl", key=abs, ascending=False)
         rest = sums[_MOST_GROUPS:]
@@ -158,10 +157,10 @@ def trade_list(result: Performance) -> TradeList | None:
     money = f".{money_decimals(result)}f"
     formats = {"number": ".0f", "entry_time": _TIME, "exit_time": _TIME, "entry_price": PRICE, "exit_price": PRICE}
     formats |= {"qty": ".6g", "return": "+.2%", "pnl": f"+{money}", "carry": f"+{money}", "fees": money}
-    shown = [name for name in _TRADE_HEADINGS if not name.endswith("tag") or (trips[name] != "").any()]
+    shown = _telling(result, _TRADE_HEADINGS)
     columns = {
         name: microseconds(pd.Index(trips[name])) if formats.get(name) == _TIME else trips[name].to_numpy()
-        for name in (*shown, "fees", "carry")
+        for name in (*shown, "symbol", "fees", "carry")
     }
     left = [place for place, name in enumerate(shown) if formats.get(name, _TIME) == _TIME]
     data = {"table": Rows(columns, formats), "shown": shown, "bar_length": result.tape.bar_length}
@@ -189,6 +188,17 @@ def _period_returns(result: Performance, length: int) -> dict[int, float | None]
         returns[start.view("M8[us]").astype("M8[M]").view(np.int64).item()] = after / before - 1 if before > 0 else None
         before = after
     return returns
+
+
+def _telling(result: Performance, columns: Iterable[str]) -> list[str]:
+    """Those of the round trips' columns that are worth showing. A stop or a target has its entry's tag."""
+    tags, exit_tags = result.round_trips["tag"], result.round_trips["exit_tag"]
+    tells = {
+        "symbol": len(result.tape.symbols) > 1,
+        "tag": (tags != "").any(),
+        "exit_tag": ((exit_tags != "") & (exit_tags != tags)).any(),
+    }
+    return [name for name in columns if tells.get(name, True)]
 
 
 def _exit_reasons(trips: pd.DataFrame) -> "pd.Series[str]":

@@ -155,7 +155,7 @@ def test_a_click_on_a_trade_shows_its_bars_with_the_stop_where_it_stood(visit, t
         [days[4], 108],
     ]
     assert [candles.marks(name) for name in ("buy", "stop-loss", "take-profit", "sell")] == [1, 3, 1, 1]
-    assert [line[10:] for line in page.locator(".story li").all_text_contents()] == [
+    assert page.locator(".story li").evaluate_all("all => all.map(one => one.lastChild.data)") == [
         "Filled: buy 1 at 100, market order 1",
         "Order 2: sell 1, trail at 90 → moved",
         "Order 3: sell 1, take-profit at 130 → cancelled: the other protective leg filled",
@@ -163,6 +163,7 @@ def test_a_click_on_a_trade_shows_its_bars_with_the_stop_where_it_stood(visit, t
         "Order 2: sell 1, trail at 108 → filled",
         "Filled: sell 1 at 108, trail order 2",
     ]
+    assert page.inner_text(".story li:nth-child(4) time") == f"{days[2]:%Y-%m-%d} to {days[3]:%Y-%m-%d}"
     assert "Order 2: sell 1, trail at 99 → moved" in candles.tooltip_at(days[3])
 
 

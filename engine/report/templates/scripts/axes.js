@@ -26,7 +26,7 @@ function valueTicks(low, high, most, { log, percent }) {
     values = powers.flatMap((power) => factors.map((factor) => factor * 10 ** power)).filter((value) => value >= low && value <= high);
   } else {
     const power = 10 ** Math.floor(Math.log10((high - low) / most));
-    values = multiples(power * [1, 2, 5, 10].find((factor) => (high - low) / (factor * power) <= most), low, high);
+    values = multiples(power * [1, 2, 2.5, 5, 10].find((factor) => (high - low) / (factor * power) <= most), low, high);
   }
   const size = Math.max(-low, high);
   const notation = size >= 1e15 || size < 1e-9 ? "scientific" : size >= 1e5 && high - low > size / 20 ? "compact" : "standard";

@@ -63,7 +63,7 @@ async function tellStory(story, chart, trade, text) {
   }
   // A fill comes after its own order, and before the stop that it created.
   events.sort((left, right) => left.row.time - right.row.time || left.row.order_id - right.row.order_id);
-  const item = ({ layer, row }) => element("li", {}, element("time", {}, timeText(row.time, chart.figure.bar_length)), describe(layer, row));
+  const item = ({ layer, row }) => element("li", {}, element("time", {}, barsText(row, chart.figure.bar_length)), describe(layer, row));
   const skipped = events.length - 2 * STORY_ENDS;
   const gap = element("li", {}, `and ${valueText(skipped, ".0f")} more; zoom in to see them`);
   const items = skipped > 0 ? [...events.slice(0, STORY_ENDS).map(item), gap, ...events.slice(-STORY_ENDS).map(item)] : events.map(item);

@@ -16,6 +16,12 @@ function timeText(time, barLength) {
   return new Date(time / 1000).toISOString().slice(0, length).replace("T", " ");
 }
 
+// The bar of a row, or its first and last if it spans several.
+function barsText({ time, end }, barLength) {
+  const first = timeText(time, barLength);
+  return end - time > 1.5 * barLength ? `${first} to ${timeText(end - barLength, barLength)}` : first;
+}
+
 // `spec` is "time", or one of Python's, such as ".8g", "+.2f" or ".1%".
 function valueText(value, spec, barLength) {
   if (Number.isNaN(value)) return "";

@@ -5,9 +5,9 @@ const TOOLTIP_EVENTS = 8; // of each kind
 // `row` is from the chart's first layer. The other layers are read at their finest level, whichever is drawn.
 async function tooltipLines({ layers, figure: { bar_length: barLength } }, row) {
   const [from, to] = [row.time, Math.max(row.end ?? 0, row.time + 1)];
-  const isMerged = to - from > 2 * barLength && row.end > from;
   const when = (time) => timeText(time, barLength);
-  const lines = [when(from) + (isMerged ? ` to ${when(to - barLength)}` : ""), describe(layers[0], row)];
+  const lines = [barsText(row, barLength), describe(layers[0], row)];
+  const isMerged = lines[0] !== when(from);
   for (const layer of layers.slice(1)) {
     const rows = await rowsBetween(layer.levels[0].table, from, to, layer.kind === "line");
     if (layer.kind === "line") {
