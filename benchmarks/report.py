@@ -1,8 +1,9 @@
-"""The report's time, memory and size on long runs, and its intervals' coverage.
+"""The report's time, memory, size and time to open on long runs, and its intervals' coverage.
 
-python -m benchmarks.report [minutes|millions|symbols|coverage]
+python -m benchmarks.report [minutes|fills|millions|symbols|coverage]
 """
 
+import shutil
 import sys
 import tempfile
 import time
@@ -12,10 +13,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from playwright.sync_api import sync_playwright
 
 from benchmarks.harness import seeded_bars
 from engine import Bar, Result, Strategy, VectorStrategy, run
 from engine.analysis.bootstrap import sharpe_interval, sum_interval
+from tests.report.conftest import QUIET_CHROMIUM
 
 
 class Quoter(Strategy):
@@ -24,6 +27,11 @@ class Quoter(Strategy):
             self.sell(limit=bar.close * 1.0005, good_for=1)
         else:
             self.buy(limit=bar.close * 0.9995, good_for=1)
+
+
+class Flipper(Strategy):
+    def on_bar(self, bar: Bar) -> None:
+        self.target(qty=0 if self.position else 1)
 
 
 class Trend(VectorStrategy):
@@ -36,9 +44,24 @@ class Trend(VectorStrategy):
 
 RUNS: dict[str, Callable[[], Result]] = {
     "minutes": lambda: run(seeded_bars(525_600), Quoter, maker_fee=0),
+    "fills": lambda: run(seeded_bars(525_600), Flipper),
     "millions": lambda: run(seeded_bars(5_000_000), Trend, taker_fee=0),
     "symbols": lambda: run({f"S{n}": seeded_bars(2_500, n, "1D", 0.02) for n in range(500)}, Trend(share=1 / 500)),
 }
+
+
+def seconds_to_open(page: Path) -> float:
+    """Until the charts and the trade list are drawn in Chromium: the middle of three tries."""
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET_CHROMIUM)
+        tries = []
+        for _ in range(3):
+            with browser.new_page() as tab:
+                start = time.perf_counter()
+                tab.goto(page.as_uri())
+                tab.wait_for_function("() => document.body.ariaBusy === 'false'")
+                tries.append(time.perf_counter() - start)
+    return sorted(tries)[1]
 
 
 def measure(name: str) -> None:
@@ -48,12 +71,16 @@ def measure(name: str) -> None:
         start = time.process_time()
         size = result.report(Path(folder, "report.html")).stat().st_size
         seconds = time.process_time() - start
+        opening = seconds_to_open(Path(folder, "report.html"))
         del result.verdict
         tracemalloc.start()
         result.report(Path(folder, "report.html"))
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    print(f"{name}: {counts}: {seconds:.2f} s, {size / 1e6:.1f} MB page, {peak / 1e6:.0f} MB more memory at the peak")
+    print(
+        f"{name}: {counts}: written in {seconds:.2f} s with {peak / 1e6:.0f} MB more memory at the peak; "
+        f"{size / 1e6:.1f} MB; opens in {opening:.2f} s"
+    )
 
 
 def coverage(repeats: int = 400) -> None:

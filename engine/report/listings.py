@@ -82,16 +82,16 @@ def profit_sources(result: Performance) -> Table:
     """What prices, fees and each kind of payment added to the account or took from it."""
     summary, total = result.summary, result.final_equity - result.starting_equity
     payments = {
-        "Funding": summary.get("funding", 0.0),
-        "Dividends": summary.get("dividends", 0.0),
+        "Funding": summary["funding"],
+        "Dividends": summary["dividends"],
         "Interest paid": -summary["interest"],
-        "Interest earned": summary.get("interest_earned", 0.0),
+        "Interest earned": summary["interest_earned"],
     }
-    amounts = {"Fees": 0.0 - summary["fees"]} | {name: amount for name, amount in payments.items() if amount}
+    amounts = {"Fees": -summary["fees"]} | {name: amount for name, amount in payments.items() if amount}
     amounts = {"Price moves": total - sum(amounts.values())} | amounts | {"Total": total}
-    money = f"+,.{money_decimals(result)}f"
+    money = f"+z,.{money_decimals(result)}f"
     rows = [
-        [name, readable(amount, money), readable(amount / result.starting_equity, "+,.2%")]
+        [name, readable(amount, money), readable(amount / result.starting_equity, "+z,.2%")]
         for name, amount in amounts.items()
     ]
     return Table(("Source", "Amount", "Of starting equity"), rows)

@@ -20,7 +20,7 @@ from engine.report.listings import key_figures, monthly_returns, open_positions,
 from engine.report.page import Period, split_periods, write_report
 from engine.report.provenance import data_hash, provenance
 from engine.simulation import simulate
-from tests.core.helpers import FLAT, FREE, candles, play, random_bars
+from tests.core.helpers import FLAT, FREE, Scripted, candles, play, random_bars
 from tests.report.helpers import MARKUP, Bet, Idle, Quoter, awkward_runs, from_closes, named
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -143,6 +143,31 @@ def test_trades_are_grouped_by_exit_reason_and_by_tag():
     ]
     assert [row[0] for row in groups["By exit tag"]] == ["late", "dip", "(none)"]  # legs have their entry's
     assert open_positions(result).rows == [["asset", "1", "104", "105", "+1.00", "10.4%"]]
+
+
+def test_funding_dividends_and_interest_have_lines_of_their_own():
+    bars = {"PERP": candles([FLAT] * 4).assign(funding=0.001), "STOCK": candles([FLAT] * 4).assign(cash_dividend=0.5)}
+    buys = [("buy", {"qty": 2, "symbol": symbol}) for symbol in bars]
+    result = play(bars, {0: buys}, kind={"PERP": "perpetual", "STOCK": "spot"}, cash_rate=0.05)
+    earned = result.summary["interest_earned"]
+    assert earned > 0.2
+    assert [row[:2] for row in profit_sources(result).rows] == [
+        ["Price moves", "+0.00"],
+        ["Fees", "+0.00"],
+        ["Funding", "-0.40"],
+        ["Dividends", "+2.00"],
+        ["Interest earned", f"{earned:+.2f}"],
+        ["Total", f"{1.6 + earned:+.2f}"],
+    ]
+
+
+def test_the_chosen_benchmark_is_named_and_drawn(tmp_path):
+    bars = {"A": random_bars(1), "INDEX": random_bars(2)}
+    result = run(bars, Scripted(calls={0: [("buy", {"symbol": "A"})]}), benchmark="INDEX", watch=["INDEX"])
+    text = words(result.report(tmp_path / "report.html"))
+    assert all(phrase in text for phrase in ("Against INDEX", "Over INDEX", "Return of INDEX")) and "olding" not in text
+    drawn = result.plot().data[1]
+    assert (drawn.name, drawn.y.tolist()) == ("INDEX", result.benchmark.equity_curve.tolist())
 
 
 def test_an_account_kept_in_bitcoin_shows_its_fees():
