@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from engine.core.history import restated
 from engine.market.series import BarSeries
+from engine.market.splits import restated
 from engine.report import layers
 from engine.report.charts import Chart, Panel, colour_of
 from engine.report.layers import MOST_ROWS, PRICE, Layer, Style, Values
