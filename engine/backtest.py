@@ -31,7 +31,7 @@ def main(arguments: list[str]) -> None:
     # After the parser, so that --help does not wait for pandas.
     from engine.config import load_config, load_project, make_strategies, named_files
     from engine.outputs import ResultFolder, new_run_folder
-    from engine.report.files import write_tables
+    from engine.report.files import result_files, write_tables
     from engine.report.text import comparison_text
     from engine.simulation import simulate
 
@@ -39,9 +39,7 @@ def main(arguments: list[str]) -> None:
     strategies = make_strategies(options.config, config)
     inputs = named_files(options.config, config)
     if options.out:
-        ResultFolder(options.out, "backtest", inputs).check(
-            ["summary.json", *["report.html"] * (not options.no_report)]
-        )
+        ResultFolder(options.out, "backtest", inputs).check(result_files(strategies, not options.no_report))
     project = load_project(options.config, config)
     results = [
         simulate(

@@ -8,7 +8,9 @@ import tomlkit
 from engine.cli import apply_overrides, command_parser, run_command
 from engine.config import config_from
 from engine.errors import UserError
+from engine.outputs import writing_file
 from engine.plugins import SHIPPED
+from engine.terminal import show
 
 _STARTER = Path(__file__).with_name("starter")
 _OWN_CONFIG = Path("configs/mine.toml")
@@ -41,20 +43,17 @@ def main(arguments: list[str]) -> None:
     for name, content in starter_files(options.overrides).items():
         path = folder / name
         if path.exists():
-            print(f"kept   {path}")
+            show(f"kept   {path}")
             continue
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
-        except OSError as error:
-            raise UserError(f"cannot write {path}: {error.strerror}") from None
-        print(f"wrote  {path}")
+        with writing_file(path, lambda _: False, "init") as scratch:
+            scratch.write_bytes(content)
+        show(f"wrote  {path}")
 
-    print("\nNext:")
+    show("\nNext:")
     if folder != Path():
-        print(f"  cd {shlex.quote(str(folder))}")
-    print("  candlebus backtest configs/sp500.toml   # the shipped strategies")
-    print("  candlebus backtest configs/mine.toml    # yours: edit strategies/my_strategy.py")
+        show(f"  cd {shlex.quote(str(folder))}")
+    show("  candlebus backtest configs/sp500.toml   # the shipped strategies")
+    show("  candlebus backtest configs/mine.toml    # yours: edit strategies/my_strategy.py")
 
 
 if __name__ == "__main__":

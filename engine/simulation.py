@@ -1,6 +1,7 @@
 """Runs a strategy over bars."""
 
 from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
 from typing import Any
 
 import pandas as pd
@@ -38,6 +39,9 @@ def run(
     Bars before `start` are history only, and bars from `end` on are left out. `docs/results.md` explains the keywords
     that follow them. Any others are the `[broker]` settings, such as `cash`.
     """
+    for key in broker.keys() - set(BrokerSettings.__struct_fields__):
+        if nearest := get_close_matches(key, ["start", *RunSettings.__struct_fields__], n=1, cutoff=0.8):
+            raise UserError(f"run takes no keyword {key!r}; did you mean {nearest[0]!r}?")
     settings = broker_settings(broker)
     chosen = RunSettings.of(
         benchmark=benchmark, risk_free=risk_free, watch=watch, end=end, calendar=calendar, day_start=day_start

@@ -1,6 +1,6 @@
 """What a result is compared with: holding, one symbol, cash or a series of prices."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +26,7 @@ class Benchmark:
     starting_equity: float
     equity_curve: Curve
     notes: tuple[str, ...] = ()
+    doubts: Callable[[], Iterable[str]] = tuple  # sentences for the verdict, which take a search to find
 
     @property
     def total_return(self) -> float:

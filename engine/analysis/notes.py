@@ -22,14 +22,7 @@ def warnings(figures: Mapping[str, Any], tape: Tape, ledger: Ledger, curves: Cur
     causes = np.ascontiguousarray(ledger.orders["cause"])
     if figures["wiped_out"]:
         yield f"The account was wiped out on the bar of {figures['wiped_out']}, and stopped trading."
-    if jumps := sorted(_jumps_while_held(tape, ledger, curves)):
-        time, symbol, before, after = jumps[0]
-        others = f" Held positions met {len(jumps):,} such jumps." if len(jumps) > 1 else ""
-        yield (
-            f"{symbol} was held when its price jumped from {before:,.6g} to {after:,.6g} on "
-            f"{as_datetime(time):%Y-%m-%d}, as at a split. If it was one, the gain or loss is not real: give adjusted "
-            f"prices, or a split_ratio column.{others}"
-        )
+    yield from split_warnings(tape, ledger, curves, "was held")
     if figures["forced_exits"]:
         yield f"Positions closed by force at the maintenance margin: {figures['forced_exits']:,}."
     if figures["rejected"]:
@@ -42,6 +35,17 @@ def warnings(figures: Mapping[str, Any], tape: Tape, ledger: Ledger, curves: Cur
         yield (
             f"Delisted, after 14 days with no bar: {name_some(delisted)}. Open orders were cancelled, and positions "
             "were closed at the last close times delist_recovery."
+        )
+
+
+def split_warnings(tape: Tape, ledger: Ledger, curves: Curves, was_held: str) -> Iterator[str]:
+    if jumps := sorted(_jumps_while_held(tape, ledger, curves)):
+        time, symbol, before, after = jumps[0]
+        others = f" There were {len(jumps):,} such jumps." if len(jumps) > 1 else ""
+        yield (
+            f"{symbol} {was_held} when its price jumped from {before:,.6g} to {after:,.6g} on "
+            f"{as_datetime(time):%Y-%m-%d}, as at a split. If it was one, the gain or loss is not real: give adjusted "
+            f"prices, or a split_ratio column.{others}"
         )
 
 

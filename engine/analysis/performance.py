@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import msgspec
@@ -14,7 +14,7 @@ from engine.analysis import metrics, tables
 from engine.analysis.benchmark import Benchmark, follow_prices, hold, risk_free_returns
 from engine.analysis.curves import Curves, Exposure
 from engine.analysis.metrics import Curve, Returns, Risk, blocks, ratio, total_of
-from engine.analysis.notes import largest_volume_share, warnings
+from engine.analysis.notes import largest_volume_share, split_warnings, warnings
 from engine.analysis.settings import CASH, DEFAULT_RUN, HOLDING, DatedValues, RunSettings
 from engine.analysis.trades import Trades
 from engine.analysis.verdict import Verdict, judge
@@ -180,7 +180,8 @@ class Performance:
         if isinstance(chosen, DatedValues):
             return follow_prices(chosen, self.times, self.tape.bar_length, self.starting_equity)
         held = self.holding if chosen == HOLDING else self.held_from(self.ledger.first_step, {chosen} - {CASH})
-        return Benchmark(chosen, held.starting_equity, held.equity_curve)
+        doubts = partial(split_warnings, self.tape, held.ledger, held._curves, "was in the benchmark")
+        return Benchmark(chosen, held.starting_equity, held.equity_curve, doubts=doubts)
 
     @cached_property
     def paired_returns(self) -> tuple[Curve, Curve]:
@@ -227,7 +228,7 @@ class Performance:
             self.matched_curve,
             entries=len(np.unique(self.lots["entry_order"])),
             notes=self.notes,
-            caveats=self.finish_check(),
+            caveats=[*self.benchmark.doubts(), *self.finish_check()],
         )
 
     # What the figures share

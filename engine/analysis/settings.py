@@ -110,8 +110,10 @@ DEFAULT_RUN = RunSettings()
 def _plain(key: str, value: Any) -> Any:
     if isinstance(value, pd.DataFrame):
         if "close" not in (columns := {str(name).lower(): name for name in value}) and len(columns) != 1:
-            raise UserError(f"{key} must be one series; choose a column, as in table[{value.columns[-1]!r}]")
+            raise UserError(f"{key} must be one series; choose one of its {len(value.columns)} columns")
         value = value[columns.get("close", value.columns[0])].rename(value.attrs.get("symbol"))
+    if key == "benchmark" and not isinstance(value, str | pd.Series | Mapping):
+        raise UserError(f'benchmark must be "holding", "cash", a symbol or a Series of prices, not {value!r:.60}')
     if key == "watch":
         return (value,) if isinstance(value, str) else tuple(value) if np.iterable(value) else value
     if isinstance(value, pd.Series | Mapping):

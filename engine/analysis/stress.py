@@ -98,26 +98,29 @@ def stress_text(name: str, outcomes: Sequence[Outcome]) -> str:
 
 def _scenarios(result: Performance) -> dict[str, dict[str, Any]]:
     settings, tape = result.settings, result.tape
-    fees: dict[str, Any] = {}
-    for key in ("maker_fee", "taker_fee"):
-        by_symbol = {symbol: _harsher_fee(settings.of(key, symbol)) for symbol in tape.symbols}
-        fees[key] = by_symbol if len(set(by_symbol.values())) > 1 else by_symbol[tape.symbols[0]]
+
+    def harsher(key: str, change: Callable[[float, str], float]) -> dict[str, Any]:
+        by_symbol = {symbol: change(settings.of(key, symbol) or 0.0, symbol) for symbol in tape.symbols}
+        return {key: by_symbol if len(set(by_symbol.values())) > 1 else by_symbol[tape.symbols[0]]}
+
+    def doubled_share(fee: float, symbol: str) -> float:
+        """Doubling would leave free trading free and sweeten a rebate, so those get the default fee."""
+        return _raised(fee, 0.0) if fee > 0 else 0.0 if settings.of("fee_per_unit", symbol) else DEFAULT_FEE
+
+    fees = harsher("maker_fee", doubled_share) | harsher("taker_fee", doubled_share)
+    for key in ("fee_per_unit", "min_fee"):
+        fees |= harsher(key, lambda fee, _: 2 * fee) if getattr(settings, key) else {}
     volume_share = min(_VOLUME_SHARE, (settings.max_volume_share or 1) / 2)
     has_volume = all(series.volume.any() for series in tape.series if len(series))
     scenarios: dict[str, dict[str, Any]] = {
         "Doubled fees": fees,
-        "Slippage": {"slippage": _raised(settings.slippage, _LEAST_STEP)},
+        "Slippage": harsher("slippage", lambda share, _: _raised(share, _LEAST_STEP)),
         "Deeper trade-through": {"epsilon": _raised(settings.epsilon, max(_LEAST_STEP, _range_step(result)))},
         "Volume cap": {"max_volume_share": volume_share} if has_volume else {},
     }
     if settings.market_fill == "close":
         scenarios["Fills at the next open"] = {"market_fill": "next_open"}
     return scenarios
-
-
-def _harsher_fee(fee: float) -> float:
-    """Doubling would leave a zero fee alone and sweeten a rebate, so those become the default fee."""
-    return _raised(fee, 0.0) if fee > 0 else DEFAULT_FEE
 
 
 def _raised(share: float, least: float) -> float:

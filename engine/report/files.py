@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +13,20 @@ from engine.analysis.performance import Performance
 from engine.outputs import json_bytes
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_TABLES: dict[str, Callable[[Performance], pd.DataFrame]] = {
+    "fills.csv": lambda result: result.fills,
+    "orders.csv": lambda result: result.orders,
+    "trades.csv": lambda result: result.trades,
+    "round_trips.csv": lambda result: result.round_trips,
+    "equity.csv": lambda result: result.equity.reset_index(),
+    "holdings.csv": lambda result: result.weights.reset_index(allow_duplicates=True),
+}
+
+
+def result_files(strategies: Iterable[str], report: bool) -> list[str]:
+    """The paths that the results of these strategies will take in their folder."""
+    tables = [f"{strategy}/{name}" for strategy in strategies for name in _TABLES]
+    return ["summary.json", *tables, *(["report.html"] if report else [])]
 
 
 def write_tables(results: Sequence[Performance], folder: Path) -> None:
@@ -21,16 +35,8 @@ def write_tables(results: Sequence[Performance], folder: Path) -> None:
     (folder / "summary.json").write_bytes(json_bytes(summaries))
     for result in results:
         (folder / result.name).mkdir()
-        tables = {
-            "fills": result.fills,
-            "orders": result.orders,
-            "trades": result.trades,
-            "round_trips": result.round_trips,
-            "equity": result.equity.reset_index(),
-            "holdings": result.weights.reset_index(allow_duplicates=True),
-        }
-        for name, table in tables.items():
-            write_csv(table, folder / result.name / f"{name}.csv")
+        for name, table_of in _TABLES.items():
+            write_csv(table_of(result), folder / result.name / name)
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

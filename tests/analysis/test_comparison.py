@@ -12,6 +12,7 @@ from pytest import approx
 
 from engine import Strategy, UserError, VectorStrategy, run
 from engine.analysis import metrics
+from engine.analysis.stress import stress_test
 from engine.report.text import comparison_text
 from tests.commands.helpers import command
 from tests.core.helpers import candles, random_bars
@@ -166,6 +167,8 @@ def test_end_leaves_out_its_own_bar_and_later_ones(pair):
         ({"benchmark": pd.Series({"2024-01-01": 0.01, "2024-01-02": -0.01})}, "not of returns"),
         ({"benchmark": pd.Series({"2024-06-01": 100.0})}, "begins on 2024-06-01"),
         ({"risk_free": pd.Series({"2024-06-01": 0.01})}, "begins on 2024-06-01"),
+        ({"benchmark": [1, 2]}, "a symbol or a Series"),
+        ({"benchmrk": "cash"}, "did you mean 'benchmark'"),
         ({"risk_free": 5}, "0.05 is 5%"),
         ({"risk_free": float("nan")}, "risk_free"),
         ({"end": "2020-01-01"}, "leaves no bars"),
@@ -271,3 +274,11 @@ def test_a_held_position_that_meets_a_split_like_jump_is_noted(prices, noted):
     notes = run({"A": steps(prices)}, Hold).summary["notes"]
     assert any("on 2024-01-04, as at a split" in note for note in notes) == noted
     assert len(notes) == noted
+    assert ("A was in the benchmark when" in str(run({"A": steps(prices)}, Hold(names=())).verdict)) == noted
+
+
+def test_stress_doubles_fees_by_the_unit_and_takes_settings_by_symbol(pair):
+    result = run(pair, Hold, fee_per_unit=0.01, min_fee=1, slippage={"A": 0.001})
+    changes = {one.scenario: one.change for one in stress_test(result, Hold)}
+    assert changes["Doubled fees"] == "maker_fee = 0, taker_fee = 0, fee_per_unit = 0.02, min_fee = 2"
+    assert changes["Slippage"] == "slippage by symbol"
