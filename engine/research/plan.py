@@ -12,7 +12,7 @@ import msgspec
 import pandas as pd
 
 import engine
-from engine.analysis.settings import RunSettings
+from engine.analysis.settings import HOLDING, RunSettings
 from engine.config import Config, Split, load_project, named_files
 from engine.core.settings import BrokerSettings, broker_settings, settle
 from engine.data.frames import as_frames
@@ -99,10 +99,11 @@ class SweepPlan:
     @cached_property
     def made_by(self) -> dict[str, str]:
         """Digests of all that decides a trial, besides its own parameters."""
+        run = msgspec.structs.replace(self.run, benchmark=HOLDING) if self.objective in FIGURES else self.run
         return {
             "data": digest([(series.symbol, series.columns()) for series in self.tape.series]),
             "broker settings": digest(msgspec.json.encode(self.broker, order="sorted")),
-            "benchmark, risk_free, watch or calendar": digest(msgspec.json.encode([self.run, self.tape.calendar])),
+            "benchmark, risk_free, watch or calendar": digest(msgspec.json.encode([run, self.tape.calendar])),
             "split or folds": digest(self.windows),
             "objective or blocks": digest((self.objective, self.settings.blocks)),
             "fixed parameters": digest(self.tunable.fixed),

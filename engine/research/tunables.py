@@ -14,6 +14,7 @@ import msgspec
 
 from engine.config import Config, StrategyEntry
 from engine.core.parameters import Required, checked_parameters, construct, is_path, parameter_types
+from engine.core.reuse import as_new
 from engine.core.settings import BrokerSettings
 from engine.core.strategy import Strategy
 from engine.errors import UserError, did_you_mean
@@ -91,7 +92,8 @@ class TunableStrategy:
 
     def __post_init__(self) -> None:
         kind: type = self.kind
-        self.types = parameter_types(kind)
+        with as_new(object.__new__(self.kind)):  # what an earlier run left on the class is no part of its source
+            self.types = parameter_types(kind)
         self.code: list[object] = [self.kind]
         self.code_folders: list[Path] = []
         paths = {name: value for name, value in self._class_defaults().items() if isinstance(value, Path)}
