@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -57,45 +57,20 @@ class Window(NamedTuple):
     end: int
 
 
-class Tunable(Protocol):
-    name: str
-    fixed: dict[str, Any]  # the parameters that every trial starts from
-    base: Path | None  # what paths are relative to
-    learns: bool
-    code_folders: list[Path]  # where it finds code by name, so they must move with that code
-    code: list[object]  # the classes and functions whose source decides a trial
-
-    def hints(self) -> dict[str, Any]:
-        """The type of each parameter."""
-
-    def defaults(self) -> dict[str, Any]: ...
-
-    def checked(self, name: str, value: Any) -> Any:
-        """A value as trials take it, or UserError."""
-
-    def include_code(self, swept: Mapping[str, Sequence[Any]]) -> None:
-        """Add to `code` whatever the fixed and the swept values name."""
-
-    def fit(self, params: Mapping[str, Any], tape: Tape, settings: BrokerSettings, window: Window) -> bytes | None:
-        """What it learns from the steps before `window.scored`, if anything."""
-
-    def build(self, params: Mapping[str, Any], model: bytes | None) -> Strategy: ...
-
-
 @dataclass
 class TunableStrategy:
     name: str
     kind: type[Strategy]
-    fixed: dict[str, Any]
-    base: Path | None = None
+    fixed: dict[str, Any]  # the parameters that every trial starts from
+    base: Path | None = None  # what paths are relative to
     learns: bool = False
 
     def __post_init__(self) -> None:
         kind: type = self.kind
         with as_new(object.__new__(self.kind)):  # what an earlier run left on the class is no part of its source
             self.types = parameter_types(kind)
-        self.code: list[object] = [self.kind]
-        self.code_folders: list[Path] = []
+        self.code: list[object] = [self.kind]  # the classes and functions whose source decides a trial
+        self.code_folders: list[Path] = []  # where it finds code by name, so they must move with that code
         paths = {name: value for name, value in self._class_defaults().items() if isinstance(value, Path)}
         self.fixed = paths | {name: self.checked(name, value) for name, value in self.fixed.items()}
 
@@ -182,6 +157,7 @@ class TunableTrainer:
                         self.code.append(found)
 
     def fit(self, params: Mapping[str, Any], tape: Tape, settings: BrokerSettings, window: Window) -> bytes:
+        """A model, learnt from the steps before `window.scored`."""
         from engine.rl.training import train
 
         values = {**self.fixed, **params}
@@ -203,6 +179,9 @@ class TunableTrainer:
     def _settings(self, values: Mapping[str, Any]) -> PpoSettings | DqnSettings:
         own = {name: value for name, value in values.items() if name != "seed"}
         return convert(own, _TRAINERS[self.name], f"train.{self.name}")
+
+
+Tunable = TunableStrategy | TunableTrainer
 
 
 def tunable_of(strategy: Swept) -> Tunable:

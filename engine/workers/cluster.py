@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from distributed import Client, KilledWorker, WorkerPlugin, get_worker
@@ -66,7 +67,8 @@ class Cluster:
     def run_on(self, address: str, tasks: list[Any], limit: TimeLimit) -> Answers:
         if address not in self.addresses():
             raise WorkerMissingError
-        future = self._client.submit(_run, self._name, _Batch(tasks, limit), workers=[address], pure=False)
+        batch = partial(_run, self._name, tasks, limit)  # as arguments, Dask would search the tasks for graph keys
+        future = self._client.submit(batch, workers=[address], pure=False)
         while address in self.addresses():
             try:
                 answers: Answers = future.result(timeout=_POLL_SECONDS)
@@ -103,22 +105,14 @@ class ClusterWorker:
         pass
 
 
-class _Batch:
-    """Hides the tasks from Dask, which would search them for graph keys."""
-
-    def __init__(self, tasks: list[Any], limit: TimeLimit) -> None:
-        self.tasks = tasks
-        self.limit = limit
-
-
-def _run(name: str, batch: _Batch) -> Answers:
+def _run(name: str, tasks: list[Any], limit: TimeLimit) -> Answers:
     worker = get_worker()
     try:
         delivery: Any = worker.plugins[name]
         delivery.work = delivery.work or delivery.shipment.open()
     except Exception as error:
         raise UserError(f"the worker {worker.address} cannot load the work: {type(error).__name__}: {error}") from None
-    return run_batch(delivery.work, batch.tasks, batch.limit, may_exit=not delivery.shipment.is_home)
+    return run_batch(delivery.work, tasks, limit, may_exit=not delivery.shipment.is_home)
 
 
 def _connect(address: str) -> Client:
