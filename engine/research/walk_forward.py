@@ -1,11 +1,11 @@
 """Walk-forward: each fold is tuned on earlier bars only, and one account trades all the folds' test parts."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,17 +13,26 @@ import pandas as pd
 from engine.analysis import metrics
 from engine.analysis.settings import HOLDING
 from engine.config import Split
+from engine.core.broker import Broker
+from engine.core.ledger import Ledger
+from engine.core.lookahead import FullCheck
+from engine.core.reuse import as_new
+from engine.core.settings import BrokerSettings
+from engine.core.snapshot import snapshot
+from engine.core.strategy import Strategy
+from engine.core.trader import Trader
+from engine.kernel.state import NEVER, OPEN
+from engine.market.tape import Tape
 from engine.outputs import ResultFolder
 from engine.report.files import write_csv, write_tables
 from engine.report.text import comparison_text
 from engine.research import text
-from engine.research.joining import Shift, trade_in_shifts
 from engine.research.plan import Bars, Constraint, Execution, SweepPlan, execution_of_keywords, plan_of_keywords
 from engine.research.settings import WalkForwardSettings
 from engine.research.space import as_builtin, value_text
 from engine.research.study import Study, param_columns, run_studies
 from engine.research.trial import Objective
-from engine.research.tunables import Swept
+from engine.research.tunables import Idle, Swept
 from engine.result import Result
 from engine.schema import convert
 from engine.terminal import counted, figure, table, wrapped
@@ -69,6 +78,14 @@ class Fold:
         return None if self.key is None else self.study.params(self.key)
 
 
+class Shift(NamedTuple):
+    """One strategy's time at the account."""
+
+    strategy: Strategy | None  # None to stay out of the market
+    end: int
+    full_check: bool = False  # for look-ahead
+
+
 def walk(plan: SweepPlan, settings: WalkForwardSettings, execution: Execution) -> "WalkForwardResult":
     folds = []
     for study in run_studies(plan, execution):
@@ -77,13 +94,7 @@ def walk(plan: SweepPlan, settings: WalkForwardSettings, execution: Execution) -
     if all(len(fold.study.errors()) == len(fold.study.points) for fold in folds):
         folds[0].study.check_ran()
 
-    shifts = []
-    # A winner that wins again trades on, with its state and its orders.
-    for _, group in groupby(folds, lambda fold: (fold.key, fold.study.model)):
-        same = list(group)
-        if (best := same[0].best) is not None:
-            same[0].study.replay_winner()
-        shifts.append(Shift(None if best is None else plan.tunable.build(best, same[0].study.model), same[-1].end))
+    shifts = _shifts(plan, folds)
     result = trade_in_shifts(plan.tunable.name, shifts, plan.tape, plan.broker, folds[0].first, settings.carry)
     result.run = plan.run
     result.params = plan.tunable.fixed | {
@@ -93,6 +104,86 @@ def walk(plan: SweepPlan, settings: WalkForwardSettings, execution: Execution) -
     if idle := sum(fold.key is None for fold in folds):
         result.notes.append(f"No trial had a score in {idle:,} of the folds, and the account stayed out of those.")
     return WalkForwardResult(folds, result)
+
+
+def _shifts(plan: SweepPlan, folds: list[Fold]) -> Iterator[Shift]:
+    """A winner that wins again trades on, with its state and its orders."""
+    last_ends = {fold.key: fold.end for fold in folds}
+    for _, group in groupby(folds, lambda fold: (fold.key, fold.study.model)):
+        *_, fold = group
+        if fold.best is None:
+            yield Shift(None, fold.end)
+        else:
+            fold.study.replay_winner()
+            # Each winner's last shift has all the bars of its earlier ones.
+            yield Shift(plan.tunable.build(fold.best, fold.study.model), fold.end, fold.end == last_ends[fold.key])
+
+
+def trade_in_shifts(
+    name: str, shifts: Iterable[Shift], tape: Tape, settings: BrokerSettings, first_step: int, carry: bool
+) -> Result:
+    """With `carry`, each strategy inherits the positions and open orders; without, orders close them out first."""
+    ledgers: list[Ledger] = []
+    notes, unchecked = [], []
+    before: Broker | None = None
+    for shift, following in pairwise(chain(shifts, [None])):
+        assert shift
+        with as_new(strategy := shift.strategy or Idle()):
+            step, opening = (before.now + 1, snapshot(before)) if before else (first_step, None)
+            trader = Trader(strategy, tape.until(shift.end), settings, step, opening=opening)
+            if before and before.account.wiped_out_step != NEVER:
+                trader.broker.account.wiped_out_step = before.account.wiped_out_step
+            trader.run()
+        before = trader.broker
+        if following and not (carry and following.strategy):
+            for slot in sorted(before.active_slots()):
+                before.cancel_all(slot)
+                before.target(slot, qty=0.0, tag="end of fold")
+            before.match_close()
+        ledgers.append(trader.ledger())
+        notes += trader.notes
+        if shift.full_check:
+            unchecked += FullCheck([(one.function, one.series) for one in trader.indicators], trader.tape).finish()
+        trader.release()
+    result = Result(name, tape, trader.settings, _joined(ledgers), notes=list(dict.fromkeys([*notes, *tape.notes])))
+    result.finish_check = list(dict.fromkeys(unchecked)).copy
+    return result
+
+
+def _joined(ledgers: list[Ledger]) -> Ledger:
+    """An order that stays open over a seam is one order, though each broker has its own number for it."""
+    orders, labels = ledgers[0].orders[:0], [""]
+    entries: list[Any] = []
+    moves: list[Any] = []
+    for ledger in ledgers:
+        carried = orders[orders["status"] == OPEN]
+        added = len(ledger.orders) - len(carried)
+        ids = np.concatenate([[0], carried["id"], len(orders) + 1 + np.arange(added)])
+        own = ledger.orders.copy()
+        for link in ("id", "parent_id", "sibling_id"):
+            own[link] = ids[own[link]]
+        for label in ("tag", "group"):
+            own[label] += (own[label] > 0) * (len(labels) - 1)
+        labels += ledger.labels[1:]
+        for kept in ("step", "parent_id"):
+            own[kept][: len(carried)] = carried[kept]
+        orders = np.concatenate([orders, own[len(carried) :]], dtype=own.dtype)
+        orders[carried["id"] - 1] = own[: len(carried)]
+        for table, parts in ((ledger.entries, entries), (ledger.moves, moves)):
+            parts.append(table.copy())
+            parts[-1]["order_id"] = ids[table["order_id"]]
+    return replace(
+        ledgers[-1],
+        first_step=ledgers[0].first_step,
+        opening_cash=ledgers[0].opening_cash,
+        opening_equity=ledgers[0].opening_equity,
+        opening_positions={},
+        orders=orders,
+        labels=labels,
+        entries=np.concatenate(entries),
+        moves=np.concatenate(moves),
+        ambiguous_bars=sum(ledger.ambiguous_bars for ledger in ledgers),
+    )
 
 
 @dataclass(eq=False, repr=False)

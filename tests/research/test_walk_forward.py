@@ -1,30 +1,49 @@
+import exchange_calendars as xcals
 import numpy as np
 import pandas as pd
 import pytest
 
-from engine import Strategy, Trainer, UserError, load_strategy, run, run_sweep, walk_forward
-from engine.core.settings import BrokerSettings
+from engine import Strategy, Trainer, UserError, as_frames, load_strategy, run, run_sweep, walk_forward
+from engine.core.settings import BrokerSettings, broker_settings
 from engine.market.tape import Tape
-from engine.research.joining import Shift, trade_in_shifts
 from engine.research.plan import fold_windows
 from engine.research.settings import WalkForwardSettings
+from engine.research.walk_forward import Shift, trade_in_shifts
 from engine.rl.markets import fair, revert
 from engine.rl.model_file import load_model
+from tests.core.helpers import random_bars
+from tests.core.random_runs import RandomOrders
 from tests.research.helpers import GRID, Cross
 
 FOLDS = {"fit": 100, "test": 60, "gap": 5, "workers": 1}
+MARKET = {"watch": ["WATCHED"], "calendar": "XNYS"}
 TINY = Trainer("dqn", steps=640, batch_size=32, hidden=[8], obs_length=2, evaluations=2)
 
 
-class Busy(Strategy):
-    """Keeps no state, and has resting, expiring, trailing and protective orders open at most times."""
+class Busy(RandomOrders):
+    """Makes every kind of call, by chance but with no memory, so that a new instance does as the last would."""
 
     def on_bar(self, bar):
-        turn = len(self.history) % 7
-        if turn == 0:
-            self.buy(300, limit=bar.close * 0.998, good_for=9, stop_loss=bar.close * 0.98, take_profit=bar.close * 1.02)
-        elif turn == 3:
-            self.sell(200, trail=0.01, tag="short")
+        if bar.symbol != "WATCHED":
+            random = np.random.default_rng([self.seed, len(self.history), len(bar.symbol)])
+            self.act(bar.close, random)
+            if random.random() < 0.1:
+                self.target(weight=0.2, at="close") if random.random() < 0.5 else self.buy(
+                    1, limit=bar.low, good_for="day"
+                )
+
+
+def eventful_market(seed):
+    """Daily bars of a stock with dividends and a split, a perpetual, a future that is delisted, and an index."""
+    days = xcals.get_calendar("XNYS", start="2020-01-01").sessions[:120]
+    frames = {name: random_bars([seed, len(name)], 120).set_axis(days) for name in ("A", "BB", "CCC", "WATCHED")}
+    frames["A"] = frames["A"].assign(cash_dividend=np.resize([0, 0, 0, 0, 0, 0, 0.3], 120), split_ratio=0.0)
+    frames["A"].iloc[60:, :4] /= 2
+    frames["A"].loc[days[60], "split_ratio"] = 2
+    frames["BB"] = frames["BB"].assign(funding=0.001)
+    frames["CCC"] = frames["CCC"][10:75]
+    broker = {"kind": {"BB": "perpetual", "CCC": "future", "A": "spot", "WATCHED": "spot"}, "multiplier": {"CCC": 5}}
+    return frames, broker | {"allow_short": True, "leverage": 3, "borrow_rate": 0.5, "cash_rate": 0.1, "cash": 5000}
 
 
 def test_rolling_and_anchored_windows():
@@ -54,17 +73,32 @@ def test_changing_later_bars_changes_no_earlier_fold(bars, options):
     assert not one.folds[:4].equals(other.folds[:4])
 
 
-@pytest.mark.parametrize("market_fill", ["next_open", "close"])
-def test_seams_leave_no_trace_when_the_strategy_stays_the_same(bars, market_fill):
-    both = {"A": bars, "B": fair(400, seed=2)[30:]}
-    broker = {"allow_short": True, "leverage": 3, "borrow_rate": 0.5, "market_fill": market_fill}
-    shifts = [Shift(Busy(), end) for end in range(20, 401, 10)]
-    joined = trade_in_shifts("Busy", shifts, Tape.of(both), BrokerSettings(**broker), 5, carry=True)
-    whole = run(both, Busy(), start=bars.index[5], **broker)
-    assert len(whole.fills) > 100
-    for table in ("fills", "orders", "trades"):
+@pytest.mark.parametrize("seed", range(4))
+def test_seams_leave_no_trace_when_the_strategy_stays_the_same(seed):
+    frames, broker = eventful_market(seed)
+    broker["market_fill"] = ["next_open", "close"][seed % 2]
+    shifts = [Shift(Busy(seed=seed, warmup=8), end) for end in range(10, 121, 5)]
+    tape = Tape.of(as_frames(frames), **MARKET)
+    joined = trade_in_shifts("Busy", shifts, tape, broker_settings(broker), 5, carry=True)
+    whole = run(frames, Busy(seed=seed, warmup=8), start=frames["A"].index[5], **MARKET, **broker)
+    assert len(whole.fills) > 50
+    assert all(whole.summary[name] for name in ("funding", "dividends", "interest_earned"))
+    for table in ("fills", "orders", "trades", "round_trips"):
         pd.testing.assert_frame_equal(getattr(joined, table), getattr(whole, table))
-    assert joined.equity.equals(whole.equity)
+    pd.testing.assert_series_equal(joined.equity, whole.equity, rtol=1e-12)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_trials_meet_the_instruments_events_and_calendar_that_a_backtest_does(workers):
+    frames, broker = eventful_market(0)
+    options, days = MARKET | broker, frames["A"].index
+    swept = run_sweep(frames, Busy, {"seed": [1, 2]}, workers=workers, **options)
+    alone = [run(frames, Busy(seed=seed), end=days[96], **options) for seed in (1, 2)]
+    assert list(swept.trials["total_return"]) == [result.total_return for result in alone]
+    assert swept.winner.tape.delistings.keys() == {"CCC"}
+    assert swept.test.summary == run(frames, Busy(**swept.best), start=days[96], **options).summary
+    walked = walk_forward(frames, Busy, {"seed": [1]}, fit=40, test=20, workers=workers, **options)
+    assert walked.test.equity.equals(run(frames, Busy(seed=1), start=days[40], **options).equity)
 
 
 @pytest.mark.parametrize("market_fill", ["next_open", "close"])
