@@ -60,9 +60,9 @@ class Study:
 
     def wait_for_long_warm_ups(self) -> None:
         """If every trial has one, there is nothing to gain by leaving them out."""
-        starts = {one.start for one in self.stored.values() if one.start is not None and one.start < self.window.end}
+        starts = {one.start for one in self.stored.values()} - {None, self.window.end}
         if starts and not any(map(self._fits, starts)):
-            self.start = max(starts)
+            self.start = max(filter(None, starts))
 
     def merit(self, key: str) -> float | None:
         outcome = self.stored[key]

@@ -1,6 +1,5 @@
 """One trial, from its parameters to the few numbers that are kept of it. The same code runs wherever it is sent."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -41,7 +40,6 @@ class Outcome(msgspec.Struct, gc=False):
     total_return: float | None = None
     max_drawdown: float | None = None
     fills: int | None = None
-    period_sharpe: float | None = None
     block_sums: bytes = b""
     error: str | None = None
     start: int | None = None  # the trial's, or the later step at which its warm-up ended
@@ -93,22 +91,23 @@ class TrialRunner:
         strategy = self._tunable.build(values_at(self._axes, trial.point), model)
         name, tape = self._tunable.name, self._tape_until(trial.window.end)
         result = simulate(strategy, tape, self._broker, trial.start, name=name, run=self._run, look_ahead_check=check)
-        warming_up = strategy.warmup > max(strategy.run_info.history_bars.values())
-        return result, result.ledger.first_step if warming_up else trial.start
+        start, seen = trial.start, strategy.run_info.history_bars
+        if strategy.warmup > max(seen[symbol] for symbol in seen.keys() - tape.watched):
+            never_began = result.ledger.first_step == start and not len(result.ledger.orders)
+            start = len(tape) if never_began else result.ledger.first_step
+        return result, start
 
     def measure(self, result: Result, start: int) -> Outcome:
         returns, ledger = result.excess_returns, result.ledger
-        period_sharpe, per_year = metrics.sharpe(returns) if len(ledger.fills) else None, result.periods_per_year
         # Every trial's blocks must hold the same bars, though one on longer bars waits for its first to close.
         from_start = np.pad(returns, (ledger.first_step - start, 0)) if ledger.first_step > start else returns
         return Outcome(
-            sharpe=period_sharpe * math.sqrt(per_year) if period_sharpe is not None and per_year else None,
+            sharpe=result.sharpe,
             total_return=metrics.defined(result.total_return),
             max_drawdown=result.max_drawdown,
             start=start,
             fills=len(ledger.fills),
-            period_sharpe=period_sharpe,
-            block_sums=block_sums(from_start, self._blocks, ledger.last_step - start).astype("<f8").tobytes(),
+            block_sums=block_sums(from_start, self._blocks, max(ledger.last_step - start, 0)).astype("<f8").tobytes(),
         )
 
     def _score(self, result: Result, outcome: Outcome) -> float | None:

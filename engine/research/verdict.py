@@ -71,8 +71,8 @@ class SweepVerdict:
 def judge(winner: Result, study: Study) -> SweepVerdict:
     count, settings, per_year = study.tried, study.plan.settings, winner.periods_per_year
     outcomes = [outcome for outcome in study.stored.values() if outcome.start == study.start]
-    sharpes = np.sort([one.period_sharpe for one in outcomes if one.period_sharpe is not None])
-    variance = float(sharpes.var(ddof=1)) if len(sharpes) > 1 else 0.0
+    sharpes = np.sort([one.sharpe for one in outcomes if one.sharpe is not None])
+    variance = float(sharpes.var(ddof=1)) / per_year if per_year and len(sharpes) > 1 else 0.0
     own = moments(winner.excess_returns)
     enough = len(winner.excess_returns) >= FEWEST_RETURNS
     return SweepVerdict(

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from engine.analysis import metrics
 from engine.analysis.settings import HOLDING
@@ -124,7 +125,7 @@ def trade_in_shifts(
 ) -> Result:
     """With `carry`, each strategy inherits the positions and open orders; without, orders close them out first."""
     ledgers: list[Ledger] = []
-    notes, unchecked = [], []
+    notes, unchecked, entry_ids = [], [], []
     before: Broker | None = None
     for shift, following in pairwise(chain(shifts, [None])):
         assert shift
@@ -141,27 +142,35 @@ def trade_in_shifts(
                 before.target(slot, qty=0.0, tag="end of fold")
             before.match_close()
         ledgers.append(trader.ledger())
+        entry_ids.append(before.tables.assets["position"]["entry_id"].copy())
         notes += trader.notes
         if shift.full_check:
             unchecked += FullCheck([(one.function, one.series) for one in trader.indicators], trader.tape).finish()
         trader.release()
-    result = Result(name, tape, trader.settings, _joined(ledgers), notes=list(dict.fromkeys([*notes, *tape.notes])))
+    result = Result(name, tape, trader.settings, _joined(ledgers, entry_ids))
+    result.notes = list(dict.fromkeys([*notes, *tape.notes]))
     result.finish_check = list(dict.fromkeys(unchecked)).copy
     return result
 
 
-def _joined(ledgers: list[Ledger]) -> Ledger:
-    """An order that stays open over a seam is one order, though each broker has its own number for it."""
+def _joined(ledgers: list[Ledger], entry_ids: list[NDArray[np.int32]]) -> Ledger:
+    """An order that stays open over a seam is one order, though each broker has its own number for it.
+
+    `entry_ids` has, for each ledger, the order that opened each symbol's last position, if that ledger holds it.
+    """
+    opened_by = np.zeros_like(entry_ids[0])
     orders, labels = ledgers[0].orders[:0], [""]
     entries: list[Any] = []
     moves: list[Any] = []
-    for ledger in ledgers:
+    for ledger, own_entries in zip(ledgers, entry_ids, strict=True):
         carried = orders[orders["status"] == OPEN]
         added = len(ledger.orders) - len(carried)
         ids = np.concatenate([[0], carried["id"], len(orders) + 1 + np.arange(added)])
         own = ledger.orders.copy()
         for link in ("id", "parent_id", "sibling_id"):
             own[link] = ids[own[link]]
+        orphans = own["parent_id"] == own["id"]  # legs that protect an inherited position
+        own["parent_id"][orphans] = opened_by[own["slot"][orphans]]
         for label in ("tag", "group"):
             own[label] += (own[label] > 0) * (len(labels) - 1)
         labels += ledger.labels[1:]
@@ -169,9 +178,10 @@ def _joined(ledgers: list[Ledger]) -> Ledger:
             own[kept][: len(carried)] = carried[kept]
         orders = np.concatenate([orders, own[len(carried) :]], dtype=own.dtype)
         orders[carried["id"] - 1] = own[: len(carried)]
-        for table, parts in ((ledger.entries, entries), (ledger.moves, moves)):
-            parts.append(table.copy())
-            parts[-1]["order_id"] = ids[table["order_id"]]
+        for records, parts in ((ledger.entries, entries), (ledger.moves, moves)):
+            parts.append(records.copy())
+            parts[-1]["order_id"] = ids[records["order_id"]]
+        opened_by = np.where(own_entries > 0, ids[own_entries], opened_by)
     return replace(
         ledgers[-1],
         first_step=ledgers[0].first_step,
