@@ -1,6 +1,9 @@
+import json
+
 import pytest
 from numpy.testing import assert_allclose
 
+from engine import backtest
 from engine.core.feed import FundedFeed
 from engine.errors import UserError
 from tests.exchange.faults import TRANSIENT
@@ -67,6 +70,28 @@ def test_a_spot_symbol_beside_its_perpetual(adapter, listen, serve, protocol):
     assert (defaults["kind"], defaults["taker_fee"].keys()) == ({PERP: "perpetual"}, {BTC, PERP})
     moments = listen(exchange).feed.history(100)
     assert (funding(moments), funding(moments, BTC)) == (frames[PERP]["funding"].tolist(), [None] * 100)
+
+
+CARRY = f"""
+from engine import Strategy
+
+class Carry(Strategy):
+    def on_bar(self, bar):
+        if not self.position:
+            self.sell(qty=500) if bar.symbol == "{PERP}" else self.buy(qty=5)
+"""
+
+
+def test_a_carry_trade_earns_the_funding_and_is_told_its_fees(serve, tmp_path, capsys):
+    exchange = serve("okx", symbols=[BTC, PERP], timeframe="1h")
+    (tmp_path / "carry.py").write_text(CARRY)
+    (tmp_path / "carry.toml").write_text(exchange.toml(start=START) + '[[strategies]]\nuse = "carry.py"\n')
+    backtest.main([str(tmp_path / "carry.toml"), "--out", str(tmp_path / "out"), "--no-report"])
+    marks = exchange.bars[PERP]["open"].iloc[2:100] + MARK_ABOVE  # it sells at the open of bar 1
+    earned = 500 * 0.01 * (marks * due_at(exchange, range(2, 100))).sum()
+    assert json.loads((tmp_path / "out/summary.json").read_text())["carry"]["funding"] == pytest.approx(earned)
+    printed = " ".join(capsys.readouterr().out.split())
+    assert f"Fees for {PERP}: 0.02% maker and 0.05% taker, from ccxt's table of okx's lowest tier." in printed
 
 
 @pytest.mark.parametrize("protocol", ["binance", "bybit"])
