@@ -1,13 +1,11 @@
 """Splits and dividends, each counted once: either folded into the prices, or given to the broker as columns."""
 
 import numpy as np
-import pandas as pd
 
-from engine.data.names import PRICES
-from engine.data.table import Floats, Mask, show_time
+from engine.data.names import EVENTS, PRICES
+from engine.data.table import Floats, Ints, Mask, show_time
 from engine.data.validation import Events, widen
 from engine.errors import UserError
-from engine.market.series import microseconds
 from engine.terminal import counted
 
 _CLEAR_SPLIT = np.log(1.2)  # a smaller one cannot be told from an ordinary move
@@ -22,33 +20,36 @@ def scale_to(values: dict[str, Floats], adjusted: Floats) -> None:
     widen(values)  # rounding can leave a high one bit short
 
 
-def apply_events(bars: pd.DataFrame, events: Events, adjust: bool, notes: list[str]) -> pd.DataFrame:
-    """The bars with adjusted prices, or else with `cash_dividend` and `split_ratio` columns, 0 for no event."""
-    if not events.by_time or not len(bars) or (adjust and events.has_own_adjustment):
-        return bars
-    listed = {field: _by_bar(bars, field, events.by_time.get(field, {})) for field in ("cash_dividend", "split_ratio")}
-    dividends, ratios = _not_yet_in_prices(bars, events, *listed.values())
+def apply_events(
+    times: Ints, prices: dict[str, Floats], events: Events, adjust: bool, notes: list[str]
+) -> dict[str, Floats]:
+    """The columns to give the bars: adjusted prices, or else `cash_dividend` and `split_ratio`, 0 for no event."""
+    if not events.by_time or not len(times) or (adjust and events.has_own_adjustment):
+        return {}
+    listed_dividends, listed_ratios = (_by_bar(times, field, events.by_time.get(field, {})) for field in EVENTS)
+    dividends, ratios = _not_yet_in_prices(prices, events, listed_dividends, listed_ratios)
     if adjust:
-        return _adjusted(bars, dividends, ratios, notes)
-    if left := _named(listed["cash_dividend"] != dividends, listed["split_ratio"] != ratios):
+        return _adjusted(times, prices, dividends, ratios, notes)
+    if left := _named(listed_dividends != dividends, listed_ratios != ratios):
         notes.append(f"The prices are already adjusted for {left}, so the account does not book those.")
     columns = {"cash_dividend": dividends, "split_ratio": np.where(ratios == 1, 0.0, ratios)}
-    return bars.assign(**{field: columns[field] for field in columns if field in events.by_time})
+    return {field: columns[field] for field in EVENTS if field in events.by_time}
 
 
-def _by_bar(bars: pd.DataFrame, field: str, by_time: dict[int, float]) -> Floats:
+def _by_bar(times: Ints, field: str, by_time: dict[int, float]) -> Floats:
     """An event whose row was dropped goes to the next bar."""
     combine = np.multiply if field == "split_ratio" else np.add
-    values = np.full(len(bars) + 1, combine.identity, np.float64)
-    combine.at(values, microseconds(bars.index).searchsorted(list(by_time)), list(by_time.values()))
+    values = np.full(len(times) + 1, combine.identity, np.float64)
+    combine.at(values, times.searchsorted(list(by_time)), list(by_time.values()))
     return values[:-1]
 
 
-def _not_yet_in_prices(bars: pd.DataFrame, events: Events, dividends: Floats, ratios: Floats) -> tuple[Floats, Floats]:
+def _not_yet_in_prices(
+    prices: dict[str, Floats], events: Events, dividends: Floats, ratios: Floats
+) -> tuple[Floats, Floats]:
     """A split that the prices lack shows as a jump. Dividends are too small to show, so the columns must tell."""
-    gaps = np.log(bars["open"] / bars["close"].shift()).to_numpy()
-    jumps = np.abs(gaps + np.log(ratios)) < np.abs(gaps)
-    clear = (np.abs(np.log(ratios)) >= _CLEAR_SPLIT) & ~np.isnan(gaps)
+    gaps, sizes = np.log(np.append(np.nan, prices["open"][1:] / prices["close"][:-1])), np.log(ratios)
+    jumps, clear = np.abs(gaps + sizes) < np.abs(gaps), (np.abs(sizes) >= _CLEAR_SPLIT) & ~np.isnan(gaps)
     splits_raw = "split_ratio" not in events.from_yahoo and events.has_own_adjustment is not False
     if clear.any():
         splits_raw = bool(jumps[clear].mean() > 0.5)
@@ -59,20 +60,21 @@ def _not_yet_in_prices(bars: pd.DataFrame, events: Events, dividends: Floats, ra
     return dividends * dividends_raw, np.where(np.where(clear, jumps, splits_raw), ratios, 1.0)
 
 
-def _adjusted(bars: pd.DataFrame, dividends: Floats, ratios: Floats, notes: list[str]) -> pd.DataFrame:
+def _adjusted(
+    times: Ints, prices: dict[str, Floats], dividends: Floats, ratios: Floats, notes: list[str]
+) -> dict[str, Floats]:
     """The last bar keeps its prices, and each event scales all the bars before it."""
-    values = {field: bars[field].to_numpy() for field in PRICES}
-    steps = 1 / ratios[1:] - dividends[1:] / values["close"][:-1]
+    steps = 1 / ratios[1:] - dividends[1:] / prices["close"][:-1]
     if (steps == 1).all():
-        return bars
+        return {}
     if steps.min() <= 0:
         at = steps.argmin() + 1
-        time = show_time(microseconds(bars.index)[at])
+        time = show_time(times[at])
         raise UserError(f"the dividend of {dividends[at]:g} on {time} exceeds the price; give both in the same unit")
-    scale_to(values, values["close"] * np.append(np.cumprod(steps[::-1])[::-1], 1))
+    scale_to(prices, prices["close"] * np.append(np.cumprod(steps[::-1])[::-1], 1))
     named = _named(dividends[1:] > 0, ratios[1:] != 1)
     notes.append(f"Prices were adjusted for {named}; adjust = false leaves them as written.")
-    return bars.assign(**values)
+    return prices
 
 
 def _named(dividends: Mask, splits: Mask) -> str:

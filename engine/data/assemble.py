@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from engine.data.adjustments import apply_events
+from engine.data.names import PRICES
 from engine.data.reading import Reading
 from engine.data.settings import DataSettings
 from engine.data.symbols import bare_symbol, select, symbols_of_files
@@ -16,6 +17,8 @@ from engine.data.timezones import zone_of
 from engine.data.validation import Events, Findings, Piece
 from engine.errors import UserError
 from engine.market.series import FIELDS, time_index
+
+_COLUMNS = pd.Index(FIELDS)
 
 
 class Loaded(msgspec.Struct):
@@ -79,15 +82,19 @@ def _join(symbol: str, pieces: list[Piece], settings: DataSettings) -> tuple[pd.
     values = np.empty((len(FIELDS), len(times)))
     for field, column in zip(FIELDS, values, strict=True):
         np.concatenate([piece.values[field] for piece in pieces], out=column)
-    frame = pd.DataFrame(values.T, time_index(times), FIELDS, copy=False)
-    if any(piece.kept for piece in pieces):
-        kept = (pd.DataFrame({key: all_.take(one.rows) for key, all_ in one.kept.items()}, one.rows) for one in pieces)
-        frame = pd.concat([frame, pd.concat(kept).set_axis(frame.index)], axis=1)
+    order: Ints | slice = slice(None)
     if not (times[1:] > times[:-1]).all():
         if any((steps := np.diff(piece.times)).max(initial=0) > 0 > steps.min(initial=0) for piece in pieces):
             findings.notes.append("The rows were out of order and were sorted by time.")
-        frame = frame.take(_without_duplicates(times, values, pieces, findings))
-    frame = apply_events(frame, events, settings.adjust, findings.notes)
+        order = _without_duplicates(times, values, pieces, findings)
+        times, values = times[order], values.take(order, axis=1)
+    frame = pd.DataFrame(values.T, time_index(times), _COLUMNS.view(), copy=False)
+    if any(piece.kept for piece in pieces):
+        kept = (pd.DataFrame({key: all_.take(one.rows) for key, all_ in one.kept.items()}, one.rows) for one in pieces)
+        frame = pd.concat([frame, pd.concat(kept).iloc[order].set_axis(frame.index)], axis=1)
+    prices = dict(zip(PRICES, values, strict=False))
+    for name, column in apply_events(times, prices, events, settings.adjust, findings.notes).items():
+        frame[name] = column
     clock = {
         "timezone": findings.zone or (findings.offsets and zone_of(findings.offsets)),
         "day_offset": findings.day_offset,

@@ -36,8 +36,9 @@ def opening_times(stamps: Stamps, settings: DataSettings, name: str, at_close: b
             wall = to_wall(utc, zone)
         days = _daily_times(msgspec.structs.replace(stamps, wall=wall), length, at_close, zone is not None, notes)
         instants = utc if utc is not None else to_utc(wall, zone) if zone else wall
-        if len(moved := (instants - days)[instants != NO_TIME]) and not (at_close and stamps.dates_only):
-            findings.day_offset = int(np.median(moved)) - at_close * max(length, DAY)
+        if instants is not days and not (at_close and stamps.dates_only):
+            moved = np.sort((instants - days)[instants != NO_TIME])
+            findings.day_offset = int(moved[len(moved) // 2]) - at_close * max(length, DAY) if len(moved) else 0
         return days
     if named := zone or (stamps.zone and find_zone(stamps.zone)):
         findings.zone = zone_name(named)

@@ -51,12 +51,11 @@ def parse_values(column: Cells, decimal: str) -> Floats:
 
 def parse_event(field: str, column: Cells, decimal: str) -> Floats:
     """Dividends or split ratios, with 0 for none. A ratio may be written as 4:1 or 4/1, the new shares first."""
-    if field == "split_ratio" and is_text(column):
+    values = parse_numbers(column, decimal)
+    if field == "split_ratio" and is_text(column) and np.isinf(values).any():
         parts = pc.extract_regex(column.fill_null(""), r"(?s)^(?P<new>.*?)(?:[:/](?P<old> *\d.*))?$")
         new, old = (parse_numbers(pc.struct_field(parts, name), decimal) for name in ("new", "old"))
         values = new / np.where(old > 0, old, 1)
-    else:
-        values = parse_numbers(column, decimal)
     return np.where(np.isnan(values) | ((values == 1) & (field == "split_ratio")), 0.0, values)
 
 

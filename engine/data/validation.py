@@ -91,8 +91,9 @@ class Piece(msgspec.Struct, kw_only=True):
 
     def reject(self, bad: Mask, describe: Callable[[int], str]) -> None:
         """`describe` is given a row of the table, and says what is wrong with it."""
-        self.findings.reject(self.rows[bad], lambda row: f"{self.place(row)}{describe(row)}")
-        self.drop(bad)
+        if bad.any():
+            self.findings.reject(self.rows[bad], lambda row: f"{self.place(row)}{describe(row)}")
+            self.drop(bad)
 
 
 def all_valid(opens: Floats, highs: Floats, lows: Floats, closes: Floats, volumes: Floats) -> bool:
