@@ -22,6 +22,7 @@ UNREADABLE = np.inf
 
 _CURRENCY = rf"{UNKNOWN_LETTER}|[A-Z]{{0,2}}\p{{Sc}}|USDT?|EUR|GBP|JPY|CHF|CAD|AUD|INR|CNY|Rs\.?|kr\.?|zł"
 _MULTIPLES = {"k": "e3", "m": "e6", "b": "e9", "t": "e12", "万": "e4", "亿": "e8"}
+_SPELLINGS = {"(?i)^true$": "1", "(?i)^false$": "0", r"^\((.+)\)$": r"-\1", r"^(\d.*)-$": r"-\1", r"\pZ*%$": "e-2"}
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -41,12 +42,15 @@ def parse_numbers(column: Cells, decimal: str, multiples: bool = False) -> Float
 
 
 def parse_values(column: Cells, decimal: str) -> Floats:
-    """A column that is no part of the bar, and so may also hold percentages, or true and false."""
+    """A column that is no part of the bar. It may hold percentages, accountants' negatives, or true and false."""
     if not is_text(column):
         return parse_numbers(column.cast(pa.int8()) if pa.types.is_boolean(column.type) else column, decimal)
-    text = pc.ascii_lower(as_text(column))
-    plain = pc.if_else(pc.equal(text, "true"), "1", pc.if_else(pc.equal(text, "false"), "0", column))
-    return parse_numbers(pc.replace_substring_regex(plain, r"\pZ*%\s*$", "e-2"), decimal, multiples=True)
+    if (values := _parse_bare(column, decimal)) is not None:
+        return values
+    text = as_text(column)
+    for spelling, plain in _SPELLINGS.items():
+        text = pc.replace_substring_regex(text, spelling, plain)
+    return parse_numbers(text, decimal, multiples=True)
 
 
 def parse_event(field: str, column: Cells, decimal: str) -> Floats:

@@ -141,8 +141,9 @@ def rows_by_symbol(column: Cells, times: Ints) -> dict[str, Ints]:
     groups = dict(zip(names, np.split(order, np.flatnonzero(np.diff(which[order])) + 1), strict=True))
     usual: dict[str, str] = {}
     for name in sorted(names, key=lambda name: -len(groups[name])):
-        # "aapl" among AAPL is a slip. BCpC, with bars at the same times as BCPC, is another share.
-        other = "" if name.lower() in ("", "null", "n/a") else usual.setdefault(name.casefold(), name)
+        # "aapl" or "AAPL." among AAPL is a slip. BCpC, with bars at the same times as BCPC, is another share.
+        plain = re.sub(r"\W+$", "", name.casefold())
+        other = "" if name.lower() in ("", "null", "n/a") else usual.setdefault(plain, name)
         if other != name and not (other and np.isin(times[groups[name]], times[groups[other]]).any()):
             groups[other] = np.union1d(groups.pop(name), groups.get(other, order[:0]))
     return groups

@@ -259,7 +259,7 @@ def test_several_symbols_in_one_file(tmp_path, shape):
 
 
 def test_a_slip_in_a_symbols_spelling_is_no_second_symbol(tmp_path):
-    assert_same(read(tmp_path, BARS.assign(symbol=["abc"] + ["ABC"] * 69).to_csv()), BARS)
+    assert_same(read(tmp_path, BARS.assign(symbol=["abc", "ABC."] + ["ABC"] * 68).to_csv()), BARS)
 
 
 def test_a_configs_source(tmp_path):

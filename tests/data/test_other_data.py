@@ -34,11 +34,11 @@ def test_kept_columns_follow_their_rows(tmp_path, kind):
     assert_same(read(tmp_path, content, keep=True), MIXED.astype({"flag": float}))
 
 
-def test_kept_numbers_may_be_blank_or_percentages_but_not_text(tmp_path):
-    text = "date,close,change\n2024-01-02,1,-1.87%\n2024-01-03,1,\n2024-01-04,1,0.5\n"
-    assert read(tmp_path, text, keep=True)["change"].fillna(9).tolist() == [-0.0187, 9, 0.5]
-    with pytest.raises(UserError, match="line 5: 'change' is '#REF!'"):
-        read(tmp_path, text + "2024-01-05,1,#REF!\n", keep=True)
+def test_kept_numbers_may_be_blank_percentages_or_bracketed_but_not_text(tmp_path):
+    text = "date,close,change\n2024-01-02,1,-1.87%\n2024-01-03,1,\n2024-01-04,1,(0.5)\n2024-01-05,1,2.5-\n"
+    assert read(tmp_path, text, keep=True)["change"].fillna(9).tolist() == [-0.0187, 9, -0.5, -2.5]
+    with pytest.raises(UserError, match="line 6: 'change' is '#REF!'"):
+        read(tmp_path, text + "2024-01-08,1,#REF!\n", keep=True)
 
 
 def test_each_symbol_and_each_joined_file_keeps_its_own(tmp_path):
