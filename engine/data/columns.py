@@ -244,6 +244,8 @@ def _find_series(table: Table, free: list[int], chosen: dict[str, int]) -> dict[
     if not chosen and not found >= set(PRICES) and (families := _families(table, roles)):
         return families
     if len(table.columns) == 2 and len(free) == 1 and found <= {"", "time"}:
+        if "funding" in words(table.heading(free[0])):
+            raise UserError(f"{table.name} holds funding rates, not bars; give it as the funding option of the candles")
         return {"": {"close": free[0]}}
     return {"": _pick_fields(table, roles, chosen)}
 

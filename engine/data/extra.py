@@ -11,6 +11,7 @@ from engine.data.bar_times import bar_length, opening_times
 from engine.data.columns import find_series_columns
 from engine.data.funding import add_funding, add_mark
 from engine.data.header import find_tables
+from engine.data.names import EVENTS, role_of
 from engine.data.numbers import find_decimal, parse_values
 from engine.data.settings import DataSettings, Paths, SeriesSettings, as_written
 from engine.data.symbols import select
@@ -42,6 +43,9 @@ def join_series(frames: dict[str, pd.DataFrame], settings: DataSettings, base: P
         for symbol, path in _by_symbol(getattr(settings, key), key, frames, settings).items():
             frames[symbol] = add(frames[symbol], _read(SeriesSettings(path=path, **shared), base, names))
     for name, extra in settings.extra.items():
+        if name in ("funding", "mark", "times") or role_of(name)[0] in ("adj_close", "symbol", *EVENTS):
+            instead = f'set {name} = "{extra.path}" in [data]' if name in ("funding", "mark") else "choose another"
+            raise UserError(f"extra.{name}: that name has a meaning of its own among the bars' columns; {instead}")
         series = _read(extra, base, (name, *_VALUE))
         known = _known_from(series, extra)
         frames = {symbol: _as_of_close(bars, name, series, known, extra) for symbol, bars in frames.items()}

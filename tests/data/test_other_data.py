@@ -105,6 +105,8 @@ def test_a_config_gives_funding_to_one_of_its_symbols_and_a_series_to_all(tmp_pa
 
 def test_the_wrong_file_for_funding_or_mark_is_refused(tmp_path):
     write_perpetual(tmp_path)
+    with pytest.raises(UserError, match="holds funding rates, not bars"):
+        load_bars(tmp_path)
     with pytest.raises(UserError, match="rates are fractions"):
         load_bars(tmp_path / "perp.csv", funding=tmp_path / "mark.csv")
     with pytest.raises(UserError, match="far from its bars' prices"):
@@ -183,6 +185,13 @@ def test_a_series_that_ends_early_says_so(tmp_path):
 def test_an_unclear_series_is_refused(tmp_path, text, keys, cause):
     with pytest.raises(UserError, match=cause):
         joined(tmp_path, DAYS, text, **keys)
+
+
+@pytest.mark.parametrize(("name", "advice"), [("funding", "set funding ="), ("divCash", "another"), ("low", "another")])
+def test_a_series_cannot_pass_for_a_part_of_the_bars(tmp_path, name, advice):
+    (tmp_path / "x.csv").write_text(DAILY)
+    with pytest.raises(UserError, match=f"extra.{name}: .*{advice}"):
+        as_frames(DAYS, extra={name: {"path": tmp_path / "x.csv"}})
 
 
 def test_a_file_of_bars_is_the_series_of_its_adjusted_close(tmp_path):
