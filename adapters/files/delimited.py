@@ -62,7 +62,7 @@ def _read_cells(table: Table, data: bytes) -> None:
         return "skip"
 
     widths = Counter(len(_split(line, table.separator)) for line in _sample(data)[-40:])
-    keys = [str(column) for column in range(max(widths, key=lambda width: width * widths[width], default=1))]
+    keys = [str(column) for column in range(max(widths, key=lambda width: width**2 * widths[width], default=1))]
     quoted = data.find(b'"', data.find(b"\n") + 1) >= 0
     cells = arrow_csv.read_csv(
         pa.BufferReader(data),

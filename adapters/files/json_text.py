@@ -22,8 +22,8 @@ def read_json(name: str, text: str) -> dict[str, Table]:
 
 def _parse(name: str, text: str) -> Any:
     try:
-        if re.match(r"\s*[\[{].*[\]}]\r?\n[\[{]", text):  # one row a line
-            text = "[" + text.strip().replace("\n", ",\n") + "]"
+        if re.match(r"\s*[\[{].*[\]}]\s*\n\s*[\[{]", text):  # one row a line
+            text = "[" + re.sub(r"(?<=\S)(\s*\n)", r",\1", text.strip()) + "]"
         return json.loads(text)
     except json.JSONDecodeError as error:
         problem = f"{error.msg}, column {error.colno}"
@@ -78,7 +78,7 @@ def _from_object(name: str, node: dict[str, Any]) -> dict[str, list[Any]]:
     if "columns" in arrays and isinstance(rows := node.get("data"), list) and all(map(_is_flat, rows)):
         index = {"": arrays["index"]} if len(arrays.get("index", ())) == len(rows) else {}
         return index | dict(zip(map(str, arrays["columns"]), map(list, zip_longest(*rows)), strict=False))
-    if len(arrays) > 1 and len(flat) == sum(isinstance(child, list | dict) and bool(child) for child in node.values()):
+    if len(arrays) > 1 and len(arrays) == sum(isinstance(child, list) and bool(child) for child in node.values()):
         if len(set(map(len, arrays.values()))) > 1:
             raise UserError(f"{name}: its arrays differ in length: { {key: len(one) for key, one in arrays.items()} }")
         return arrays

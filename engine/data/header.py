@@ -22,24 +22,31 @@ _TOTALS = r"(?i)(grand |sub)?(totals?|sum|summe|average|mean|count)\b"
 
 
 def find_tables(path: Path, settings: DataSettings) -> Iterator[Table]:
-    """A file may hold several tables, as a workbook does. Those with prices count as files of their own."""
+    """A file may hold several tables, as a workbook does. Those with the most prices count as files of their own."""
     for tables in load_adapter("files").read_files(path, settings.encoding):
-        priced = {key: table for key, table in tables.items() if len(tables) > 1 and _has_prices(table, settings)}
-        for key, table in (priced or dict([max(tables.items(), key=lambda pair: len(pair[1]))])).items():
-            table.name += f"/{key}" * (len(priced) > 1)
-            yield _find_header(table) if table.is_grid else table
+        if len(tables) > 1:
+            counts = {key: _count_prices(table, settings) for key, table in tables.items()}
+            best = [key for key, count in counts.items() if count == max(counts.values()) > 0]
+            tables = {key: tables[key] for key in best or [max(tables, key=lambda key: len(tables[key]))]}
+        for key, table in tables.items():
+            table.name += f"/{key}" * (len(tables) > 1)
+            yield _find_header(table)
 
 
-def _has_prices(table: Table, settings: DataSettings) -> bool:
+def _count_prices(table: Table, settings: DataSettings) -> int:
+    if not len(table):
+        return 0
     try:
-        table = _find_header(table) if table.is_grid else table
-        return bool(len(table)) and len(find_layout(table, settings.columns).used) >= len(PRICES)
+        layout = find_layout(_find_header(table), settings.columns)
     except UserError:
-        return False
+        return 0
+    return sum(field in PRICES for field in next(iter(layout.series.values())))
 
 
 def _find_header(grid: Table) -> Table:
     """The grid's rows of bars, with the header as their names."""
+    if not grid.is_grid:
+        return grid
     rows = _rows(grid, 0, _HEAD_ROWS)
     tickers = _take_ticker_row(rows)
     header, start = _find_start(grid, rows)

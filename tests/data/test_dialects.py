@@ -128,6 +128,7 @@ SAVED_AS = {
     "trailing separators on bars only": lambda text: text.replace("0\n", "0,\n"),
     "separator hint": lambda text: "sep=;\n" + text.replace(",", ";"),
     "title": lambda text: "Prices, daily\nExported,2024-03-01\nRows,30\n\n" + text,
+    "long title": lambda text: "Setting,on\n" * 110 + text,
     "footer": lambda text: text + '\nTotal,1,2,3,4,123456789\n"Downloaded as of 03-01-2024 09:00"\n',
     "comment": lambda text: text.replace("\n2024-01-10", "\n# a holiday follows\n2024-01-10"),
     "joined files": lambda text: text.replace("\n2024-02-01", f"\n{HEADER}\n2024-02-01"),

@@ -61,10 +61,13 @@ def test_columnar(tmp_path, method):
         json.dumps({"status": "OK", "results": RECORDS}),
         json.dumps({"s": "ok", **{key: [record[key] for record in RECORDS] for key in "tohlcv"}}),
         json.dumps([{"time": r["t"], "volume": r["v"], "mid": {key: str(r[key]) for key in "ohlc"}} for r in RECORDS]),
-        "\n".join(map(json.dumps, RECORDS)),
+        json.dumps(
+            {"meta": {"page": {"next": None}}, **{key: [record[key] for record in RECORDS] for key in "tohlcv"}}
+        ),
+        " \n\n".join(map(json.dumps, RECORDS)),
         *(BARS.to_json(orient=orient, date_format="iso") for orient in ("columns", "index", "split", "table")),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_json(tmp_path, text):
     assert_same(read(tmp_path, text, "bars.json"), BARS)
