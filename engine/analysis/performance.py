@@ -95,9 +95,8 @@ class Performance:
     def weights(self) -> pd.DataFrame:
         """Each position's signed value as a share of the equity, in the shape of `positions`."""
         values = self._curves.notionals(self._curves.all_rows)
-        equity = np.where(self.equity_curve > 0, self.equity_curve, np.nan)
-        columns = {self.tape.symbols[slot]: value / equity for slot, value in values}
-        return pd.DataFrame(columns, self.index, copy=False)
+        table = pd.DataFrame({self.tape.symbols[slot]: value for slot, value in values}, self.index)
+        return table.div(np.where(self.equity_curve > 0, self.equity_curve, np.nan), axis=0)
 
     # The account
 
