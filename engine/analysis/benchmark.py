@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from engine.analysis.metrics import Curve
+from engine.analysis.metrics import Curve, laid_out
 from engine.analysis.settings import DatedValues
 from engine.core.broker import Broker
 from engine.core.ledger import Ledger
@@ -24,13 +25,19 @@ _STALE_AFTER = 14 * DAY
 class Benchmark:
     name: str  # as a sentence would say it: "holding", "cash", "SPY"
     starting_equity: float
-    equity_curve: Curve
+    bars: int
+    equity_at: Callable[[slice], Curve]
     notes: tuple[str, ...] = ()
     doubts: Callable[[], Iterable[str]] = tuple  # sentences for the verdict, which take a search to find
 
-    @property
+    @cached_property
+    def equity_curve(self) -> Curve:
+        return laid_out(self.bars, self.equity_at)
+
+    @cached_property
     def total_return(self) -> float:
-        return float(self.equity_curve[-1]) / self.starting_equity - 1 if len(self.equity_curve) else 0.0
+        last = self.equity_at(slice(self.bars - 1, self.bars)).item() if self.bars else self.starting_equity
+        return last / self.starting_equity - 1
 
 
 def hold(tape: Tape, settings: BrokerSettings, symbols: Collection[str], first_step: int, last_step: int) -> Ledger:
@@ -57,7 +64,7 @@ def follow_prices(prices: DatedValues, times: NDArray[np.int64], bar_length: int
     """As if bought at the close of the first of the bars that open at `times`, with no costs."""
     name = prices.name if prices.name.lower() not in ("", "close", "adj close", "equity") else "the benchmark"
     if not len(times):
-        return Benchmark(name, starting_equity, np.empty(0))
+        return Benchmark(name, starting_equity, 0, np.empty(0).__getitem__)
     closes = bar_ends(times, max(bar_length, 1)) - 1
     # A price is stamped when its bar opens, so that of a longer bar than ours is known only later.
     own_length = infer_bar_length(prices.times) if len(prices.times) > 1 else 0
@@ -65,7 +72,9 @@ def follow_prices(prices: DatedValues, times: NDArray[np.int64], bar_length: int
     notes = []
     if times[-1] - prices.times[-1] > own_length + _STALE_AFTER:
         notes.append(f"The benchmark's prices end on {as_datetime(prices.times[-1]):%Y-%m-%d}; it is flat from then.")
-    return Benchmark(name, starting_equity, values / values[0] * starting_equity, tuple(notes))
+    return Benchmark(
+        name, starting_equity, len(times), (values / values[0] * starting_equity).__getitem__, tuple(notes)
+    )
 
 
 def risk_free_returns(

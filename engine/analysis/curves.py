@@ -1,21 +1,21 @@
 """Cash, positions and equity at every close, laid out from the ledger."""
 
 from collections.abc import Iterator
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.analysis.metrics import Curve, blocks
+from engine.analysis.metrics import Curve
 from engine.core.ledger import Carried, Ledger
 from engine.kernel.instrument import worth
 from engine.market.tape import Tape
 
 
-class Exposure(NamedTuple):
-    """What the positions control at each close: for futures and perpetuals, their notional value."""
+class Values(NamedTuple):
+    """At each close. The exposures count futures and perpetuals at their notional value."""
 
+    equity: Curve
     net: Curve
     gross: Curve
 
@@ -27,37 +27,33 @@ class Curves:
         self._tape, self._ledger = tape, ledger
         self.all_rows = slice(0, ledger.last_step + 1 - ledger.first_step)
         self.entries = _entries_by_slot(ledger)  # of each symbol that was ever held
+        self._cash = _Staircase(ledger, ledger.entries, "cash", ledger.opening_cash)
+        self._positions, self._bases = {}, {}
+        for slot, entries in self.entries.items():
+            carried = self.carried(slot)
+            self._positions[slot] = _Staircase(ledger, entries, "position", carried.qty)
+            if carried.basis or entries["basis"].any():
+                self._bases[slot] = _Staircase(ledger, entries, "basis", carried.basis)
 
-    def equity(self) -> Curve:
-        ledger, equity = self._ledger, np.empty(self.all_rows.stop)
-        cash = _Staircase(ledger, ledger.entries, "cash", ledger.opening_cash)
-        bases = {
-            slot: _Staircase(ledger, entries, "basis", self.carried(slot).basis)
-            for slot, entries in self.entries.items()
-            if self.carried(slot).basis or entries["basis"].any()
-        }
-        for rows in blocks(len(equity)):
-            total: Any = None
-            for slot in self.entries:
-                prices = self.closes(slot, rows) - bases[slot][rows] if slot in bases else self.closes(slot, rows)
-                value = worth(ledger.multipliers[slot], self.positions(slot, rows), prices)
-                total = value if total is None else np.add(total, value, out=total)
-            np.add(cash[rows], 0.0 if total is None else total, out=equity[rows])
-        return equity
+    def values(self, rows: slice) -> Values:
+        held = net = gross = None
+        for slot, value in self.notionals(rows):
+            net, gross = _plus(net, value), _plus(gross, np.abs(value))
+            if slot in self._bases:  # a derivative is worth only its profit
+                value = self._worth(slot, rows, self.closes(slot, rows) - self._bases[slot][rows])
+            held = _plus(held, value)
+        equity = self._cash[rows]
+        if held is None or net is None or gross is None:
+            return Values(equity, *np.zeros((2, len(equity))))
+        return Values(np.add(equity, held, out=equity), net, gross)
+
+    def equity(self, rows: slice) -> Curve:
+        return self.values(rows).equity
 
     def notionals(self, rows: slice) -> Iterator[tuple[int, Curve]]:
         """Each held symbol's slot, and its position's signed value at these closes."""
         for slot in self.entries:
-            yield slot, worth(self._ledger.multipliers[slot], self.positions(slot, rows), self.closes(slot, rows))
-
-    def exposure(self, rows: slice) -> Exposure:
-        values = (value for _, value in self.notionals(rows))
-        net = next(values) if self.entries else np.zeros(rows.stop - rows.start)
-        gross = np.abs(net)
-        for value in values:
-            net += value
-            gross += np.abs(value, out=value)
-        return Exposure(net, gross)
+            yield slot, self._worth(slot, rows, self.closes(slot, rows))
 
     def positions(self, slot: int, rows: slice) -> Curve:
         return self._positions[slot][rows]
@@ -73,10 +69,12 @@ class Curves:
     def carried(self, slot: int) -> Carried:
         return self._ledger.opening_positions.get(slot, Carried(0.0, 0.0, 0.0))
 
-    @cached_property
-    def _positions(self) -> "dict[int, _Staircase]":
-        held = self.entries.items()
-        return {slot: _Staircase(self._ledger, entries, "position", self.carried(slot).qty) for slot, entries in held}
+    def _worth(self, slot: int, rows: slice, prices: Curve) -> Curve:
+        return np.asarray(worth(self._ledger.multipliers[slot], self.positions(slot, rows), prices))
+
+
+def _plus(total: Curve | None, values: Curve) -> Curve:
+    return values if total is None else total + values
 
 
 class _Staircase:

@@ -1,23 +1,29 @@
 """Figures of an equity curve. An undefined figure is None.
 
-A long curve is read in blocks that stay in the processor's cache: fresh memory costs more than the arithmetic.
+Each class takes a curve block by block, so that a long one stays in the processor's cache and is never laid out whole.
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 Curve = NDArray[np.float64]
-_BLOCK = 2**15
+_BLOCK = 2**16
 _FLAT = 1e-14  # a standard deviation of returns that is only rounding
 
 
 def blocks(count: int) -> Iterator[slice]:
     return (slice(first, min(first + _BLOCK, count)) for first in range(0, count, _BLOCK))
+
+
+def laid_out(count: int, block_at: Callable[[slice], Curve]) -> Curve:
+    curve = np.empty(count)
+    for rows in blocks(count):
+        curve[rows] = block_at(rows)
+    return curve
 
 
 def defined(value: float | np.floating | None) -> float | None:
@@ -38,112 +44,137 @@ def compounded(growth: float, times: float | None) -> float | None:
         return None
 
 
-def with_opening(equity: Curve, opening: float) -> Curve:
-    """The curve that returns are taken from: it starts earlier only if the first bar already changed the equity."""
-    return equity if len(equity) and equity[0] == opening else np.concatenate([[opening], equity])
-
-
 class Returns:
-    """From close to close, less `rate`, worked out as they are sliced. A bar that wipes the account out is last."""
+    """From close to close, less each bar's `rate`. They end with the bar that wipes the account out, if one does."""
 
-    def __init__(self, equity: Curve, rate: float | Curve = 0.0) -> None:
-        self._equity = equity[: np.argmax(equity <= 0) + 1] if len(equity) and equity.min() <= 0 else equity
-        self._growth = 1 + rate
+    def __init__(self, opening: float, first: int, rate: float | Curve = 0.0) -> None:
+        """`first` is the first row to have a return: 0 for one from `opening`, or 1."""
+        self._last, self._first, self._growth, self._row = opening, first, 1 + rate, 0
 
-    def __len__(self) -> int:
-        return max(len(self._equity) - 1, 0)
-
-    def __getitem__(self, rows: slice) -> Curve:
-        returns = self._equity[1:][rows] / self._equity[:-1][rows]
-        returns -= self._growth[: len(self)][rows] if isinstance(self._growth, np.ndarray) else self._growth
-        return returns
+    def take(self, equity: Curve) -> Curve:
+        """Those of the next closes."""
+        if self._last <= 0 or not len(equity):
+            return equity[:0]
+        if equity.min() <= 0:
+            equity = equity[: np.argmax(equity <= 0) + 1]
+        rows, returns = slice(self._row, self._row + len(equity)), np.empty(len(equity))
+        returns[0] = equity[0] / self._last
+        np.divide(equity[1:], equity[:-1], out=returns[1:])
+        returns -= self._growth[rows] if isinstance(self._growth, np.ndarray) else self._growth
+        self._last, self._row = equity[-1], rows.stop
+        return returns[max(self._first - rows.start, 0) :]
 
 
 def simple_returns(equity: Curve) -> Curve:
-    return Returns(equity)[:]
+    return Returns(equity[0], 1).take(equity)
 
 
-@dataclass(frozen=True)
 class Risk:
-    """Of one period's return."""
+    """The spread of returns, and their mean against it."""
 
-    mean: float = 0.0
-    deviation: float | None = None
-    downside: float | None = None  # the root mean square of the losses
+    def __init__(self) -> None:
+        self._count = 0
+        self._total = self._squares = self._loss_squares = 0.0
 
-    @classmethod
-    def of(cls, returns: Curve | Returns) -> "Risk":
-        if (count := len(returns)) < 2:
-            return cls()
-        total = squares = loss_squares = 0.0
-        for rows in blocks(count):
-            part = returns[rows]
-            losses = np.minimum(part, 0.0)
-            total += total_of(part)
-            squares += _dot(part, part)
-            loss_squares += _dot(losses, losses)
-        downside = math.sqrt(loss_squares / count)
-        return cls(total / count, _deviation(total, squares, count), downside if downside > _FLAT else None)
-
-    def sharpe(self, periods_per_year: float | None) -> float | None:
-        return _yearly(ratio(self.mean, self.deviation), periods_per_year)
-
-    def sortino(self, periods_per_year: float | None) -> float | None:
-        return _yearly(ratio(self.mean, self.downside), periods_per_year)
+    def add(self, returns: Curve) -> Self:
+        losses = np.minimum(returns, 0.0)
+        self._count += len(returns)
+        self._total += total_of(returns)
+        self._squares += _dot(returns, returns)
+        self._loss_squares += _dot(losses, losses)
+        return self
 
     def volatility(self, periods_per_year: float | None) -> float | None:
-        return _yearly(self.deviation, periods_per_year)
+        return _yearly(_deviation(self._count, self._total, self._squares), periods_per_year)
+
+    def sharpe(self, periods_per_year: float | None) -> float | None:
+        return _yearly(ratio(ratio(self._total, self._count), self.volatility(1)), periods_per_year)
+
+    def sortino(self, periods_per_year: float | None) -> float | None:
+        downside = math.sqrt(self._loss_squares / self._count) if self._count > 1 else 0.0
+        return _yearly(self._total / self._count / downside, periods_per_year) if downside > _FLAT else None
 
 
 def sharpe(returns: Curve, periods_per_year: float | None = 1.0) -> float | None:
-    return Risk.of(returns).sharpe(periods_per_year)
+    return Risk().add(returns).sharpe(periods_per_year)
 
 
-def alpha_and_beta(
-    returns: Curve | Returns, market: Curve | Returns, periods_per_year: float | None
-) -> tuple[float | None, float | None]:
-    """The least-squares line of `returns` on `market`, with its intercept compounded over a year."""
-    count = min(len(returns), len(market))
-    sums = np.zeros(4)
-    for rows in blocks(count):
-        own, other = returns[rows], market[rows]
-        sums += total_of(own), total_of(other), _dot(other, other), _dot(own, other)
-    total, market_total, market_squares, products = sums.tolist()
-    if count < 2 or not _deviation(market_total, market_squares, count):
-        return None, None
-    beta = (products - total * market_total / count) / (market_squares - market_total * market_total / count)
-    return compounded(1 + (total - beta * market_total) / count, periods_per_year), defined(beta)
+class Regression:
+    """The least-squares line of returns on a market's."""
+
+    def __init__(self) -> None:
+        self._count, self._sums = 0, np.zeros(4)
+
+    def add(self, returns: Curve, market: Curve) -> Self:
+        shared = min(len(returns), len(market))
+        returns, market = returns[:shared], market[:shared]
+        self._count += shared
+        self._sums += total_of(returns), total_of(market), _dot(market, market), _dot(returns, market)
+        return self
+
+    def alpha_and_beta(self, periods_per_year: float | None) -> tuple[float | None, float | None]:
+        """The intercept, compounded over a year, and the slope."""
+        count, (total, market_total, market_squares, products) = self._count, self._sums.tolist()
+        if not _deviation(count, market_total, market_squares):
+            return None, None
+        beta = (products - total * market_total / count) / (market_squares - market_total * market_total / count)
+        return compounded(1 + (total - beta * market_total) / count, periods_per_year), defined(beta)
 
 
-class Drawdown(NamedTuple):
-    depth: float  # of the deepest
-    peak: int  # the row at which the longest began
-    end: int  # and its last row below that peak
+class Drawdown:
+    """The falls from the highest equity so far. The opening equity is at row -1."""
 
+    def __init__(self, opening: float) -> None:
+        self.depth = 0.0
+        self._peak, self._rows, self._peak_rows = np.float64(opening), 0, [np.array([-1])]
 
-def drawdown(equity: Curve) -> Drawdown:
-    lowest, peaks = 1.0, []
-    for rows, shares in _shares_of_peak(equity):
-        lowest = min(lowest, float(shares.min()))
-        peaks.append(rows.start + np.flatnonzero(shares == 1))
-    starts = np.concatenate([[0], *peaks, [len(equity)]])
-    longest = int(np.diff(starts).argmax())
-    return Drawdown(lowest - 1, int(starts[longest]), int(starts[longest + 1]) - 1)
+    def add(self, equity: Curve) -> Curve:
+        """Returns each of these closes as a share of its peak."""
+        # Above zero, floats are ordered as their bits are, and a running maximum of integers is five times quicker.
+        bits = np.maximum.accumulate(equity.view(np.int64))
+        peaks = bits.view(np.float64)
+        peaks[: bits.searchsorted(self._peak.view(np.int64))] = self._peak
+        self._peak = peaks[-1] if len(peaks) else self._peak
+        shares = np.divide(equity, peaks, out=peaks)
+        self.depth = min(self.depth, float(shares.min(initial=1)) - 1)
+        self._peak_rows.append(self._rows + np.flatnonzero(shares == 1))
+        self._rows += len(equity)
+        return shares
+
+    def longest(self) -> tuple[int, int]:
+        """The rows of the peak and of the last close below it, for the longest stay under water."""
+        starts = np.concatenate([*self._peak_rows, [self._rows]])
+        longest = int(np.diff(starts).argmax())
+        return int(starts[longest]), int(starts[longest + 1]) - 1
 
 
 def drawdowns(equity: Curve) -> Curve:
     """The fall from the highest equity so far, at each close: 0 or below."""
-    return np.concatenate([equity[:0], *(shares - 1 for _, shares in _shares_of_peak(equity))])
+    return Drawdown(equity[0]).add(equity) - 1
 
 
-def _shares_of_peak(equity: Curve) -> Iterator[tuple[slice, Curve]]:
-    peak = 0.0
-    for rows in blocks(len(equity)):
-        # Above zero, floats are ordered as their bits are, and a running maximum of integers is five times quicker.
-        peaks = np.maximum.accumulate(equity[rows].view(np.int64)).view(np.float64)
-        peaks[: peaks.view(np.int64).searchsorted(np.float64(peak).view(np.int64))] = peak
-        peak = peaks[-1]
-        yield rows, np.divide(equity[rows], peaks, out=peaks)
+class AverageExposure:
+    """Positions as a share of equity, over the closes with any equity left."""
+
+    def __init__(self) -> None:
+        self._net = self._gross = 0.0
+        self._closes = self._solvent = self._invested = 0
+
+    def add(self, equity: Curve, net: Curve, gross: Curve) -> None:
+        kept = slice(None) if equity.min() > 0 else equity > 0
+        shares = net[kept] / equity[kept]
+        self._net += total_of(shares)
+        self._gross += total_of(np.divide(gross[kept], equity[kept], out=shares))
+        self._closes += len(equity)
+        self._solvent += len(shares)
+        self._invested += int(np.count_nonzero(gross > 0))
+
+    def figures(self) -> dict[str, float | None]:
+        return {
+            "exposure": ratio(self._gross, self._solvent),
+            "net_exposure": ratio(self._net, self._solvent),
+            "time_in_market": ratio(self._invested, self._closes),
+        }
 
 
 def total_of(values: Curve) -> float:
@@ -155,7 +186,9 @@ def _dot(left: Curve, right: Curve) -> float:
     return float(np.einsum("i,i->", left, right))
 
 
-def _deviation(total: float, squares: float, count: int) -> float:
+def _deviation(count: int, total: float, squares: float) -> float | None:
+    if count < 2:
+        return None
     spread = squares - total * total / count
     value = math.sqrt(spread / (count - 1)) if spread > 1e-12 * squares else 0.0
     return value if value > _FLAT else 0.0

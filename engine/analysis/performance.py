@@ -12,8 +12,19 @@ from numpy.typing import NDArray
 
 from engine.analysis import metrics, tables
 from engine.analysis.benchmark import Benchmark, follow_prices, hold, risk_free_returns
-from engine.analysis.curves import Curves, Exposure
-from engine.analysis.metrics import Curve, Returns, Risk, blocks, ratio, total_of
+from engine.analysis.curves import Curves, Values
+from engine.analysis.metrics import (
+    AverageExposure,
+    Curve,
+    Drawdown,
+    Regression,
+    Returns,
+    Risk,
+    blocks,
+    laid_out,
+    ratio,
+    total_of,
+)
 from engine.analysis.notes import largest_volume_share, split_warnings, warnings
 from engine.analysis.settings import CASH, DEFAULT_RUN, HOLDING, DatedValues, RunSettings
 from engine.analysis.trades import Trades
@@ -80,7 +91,7 @@ class Performance:
     @cached_property
     def benchmark_returns(self) -> "pd.Series[float]":
         """Beside `returns`. Its times are in UTC but carry no zone, since quantstats takes a benchmark only so."""
-        returns = Returns(self._benchmark_curve)[:]
+        returns = self._returns().take(self.benchmark.equity_curve)
         index = self.index[self._first_return :][: len(returns)].tz_localize(None)
         return pd.Series(returns, index, name=self.benchmark.name)
 
@@ -114,11 +125,11 @@ class Performance:
 
     @property
     def sharpe(self) -> float | None:
-        return self._excess_risk.sharpe(self.periods_per_year)
+        return self._risk_and_drawdown[0].sharpe(self._rewarded_periods)
 
     @property
     def max_drawdown(self) -> float:
-        return self._drawdown.depth
+        return self._risk_and_drawdown[1].depth
 
     @property
     def times(self) -> NDArray[np.int64]:
@@ -139,20 +150,20 @@ class Performance:
 
     @cached_property
     def equity_curve(self) -> Curve:
-        return self._curves.equity()
+        return laid_out(len(self.times), self._curves.equity)
 
     @cached_property
     def period_returns(self) -> Curve:
-        return Returns(self._curve)[:]
+        return self._returns().take(self.equity_curve)
 
     @cached_property
     def excess_returns(self) -> Curve:
         """Over the risk-free rate."""
-        return self._excess[:] if self.run.risk_free else self.period_returns
+        return self._returns(self._risk_free).take(self.equity_curve) if self.run.risk_free else self.period_returns
 
     @cached_property
-    def exposure(self) -> Exposure:
-        return self._curves.exposure(self._curves.all_rows)
+    def exposure(self) -> Values:
+        return self._curves.values(self._curves.all_rows)
 
     @cached_property
     def lots(self) -> NDArray[np.void]:
@@ -180,13 +191,14 @@ class Performance:
             return follow_prices(chosen, self.times, self.tape.bar_length, self.starting_equity)
         held = self.holding if chosen == HOLDING else self.held_from(self.ledger.first_step, {chosen} - {CASH})
         doubts = partial(split_warnings, self.tape, held.ledger, held._curves, "was in the benchmark")
-        return Benchmark(chosen, held.starting_equity, held.equity_curve, doubts=doubts)
+        return Benchmark(chosen, held.starting_equity, len(self.times), held._curves.equity, doubts=doubts)
 
     @cached_property
     def paired_returns(self) -> tuple[Curve, Curve]:
         """Its own excess returns and the benchmark's, on the same bars. Those of cash are zero."""
-        shared = min(len(self._excess), len(self._benchmark_excess))  # a wiped-out account's end early
-        return self.excess_returns[:shared], self._benchmark_excess[:shared]
+        own, other = self.excess_returns, self._returns(self._risk_free).take(self.benchmark.equity_curve)
+        shared = min(len(own), len(other))  # a wiped-out account's end early
+        return own[:shared], other[:shared] * (self.run.benchmark != CASH)
 
     @property
     def matched_curve(self) -> Curve | None:
@@ -205,8 +217,7 @@ class Performance:
             "bars": bars,
             "periods_per_year": self.periods_per_year,
             **self._money(),
-            **self._risk(),
-            **self._comparison(),
+            **self._over_time(),
             **self._trading(),
             "gap_fill": self.settings.gap_fill,
             "ambiguous_bars": ledger.ambiguous_bars,
@@ -240,43 +251,31 @@ class Performance:
     def _trades(self) -> Trades:
         return Trades(self.ledger, self._curves)
 
-    @property
+    @cached_property
     def _first_return(self) -> int:
         """The first bar has a return only if it already changed the equity."""
-        return int(not len(self.times) or self.equity_curve[0] == self.starting_equity)
+        return int(not len(self.times) or self._curves.equity(slice(0, 1))[0] == self.starting_equity)
 
-    @cached_property
-    def _curve(self) -> Curve:
-        return metrics.with_opening(self.equity_curve, self.starting_equity)
+    def _returns(self, rate: float | Curve = 0.0) -> Returns:
+        return Returns(self.starting_equity, self._first_return, rate)
 
     @cached_property
     def _risk_free(self) -> float | Curve:
-        return risk_free_returns(self.run.risk_free, self.times[self._first_return :], self.periods_per_year)
+        return risk_free_returns(self.run.risk_free, self.times, self.periods_per_year)
 
     @cached_property
-    def _excess(self) -> Returns:
-        return Returns(self._curve, self._risk_free)
-
-    @cached_property
-    def _excess_risk(self) -> Risk:
-        """An account that never held anything took none, whatever interest it earned."""
-        return Risk.of(self._excess) if self._curves.entries else Risk()
+    def _risk_and_drawdown(self) -> tuple[Risk, Drawdown]:
+        """What a sweep asks of every trial, without the work of the summary."""
+        risk, drawdown, returns = Risk(), Drawdown(self.starting_equity), self._returns(self._risk_free)
+        for rows in blocks(len(self.times)):
+            risk.add(returns.take(self.equity_curve[rows]))
+            drawdown.add(self.equity_curve[rows])
+        return risk, drawdown
 
     @property
-    def _benchmark_curve(self) -> Curve:
-        """From the same close as `_curve`."""
-        curve = self.benchmark.equity_curve
-        return curve if self._first_return else np.append(self.starting_equity, curve)
-
-    @cached_property
-    def _benchmark_excess(self) -> Returns:
-        if self.run.benchmark == CASH:
-            return Returns(np.ones(len(self._curve)))
-        return Returns(self._benchmark_curve, self._risk_free)
-
-    @cached_property
-    def _drawdown(self) -> metrics.Drawdown:
-        return metrics.drawdown(self._curve)
+    def _rewarded_periods(self) -> float | None:
+        """The bars in a year, unless nothing was ever held: interest alone is no reward for risk."""
+        return self.periods_per_year if self._curves.entries else None
 
     @property
     def _compounding_periods(self) -> float | None:
@@ -303,57 +302,50 @@ class Performance:
             "dividends": 0.0 - costs[DIVIDEND],
         }
 
-    def _risk(self) -> dict[str, Any]:
-        per_year, (depth, peak, end) = self.periods_per_year, self._drawdown
-        times, first = self.tape.times, self.ledger.first_step - 1 + self._first_return
-        days = (times[max(first + end, 0)] - times[max(first + peak, 0)]) / DAY if end > peak else 0.0
-        per_run = ratio(self._compounding_periods, len(self.times) - self._first_return)
-        cagr = metrics.compounded(1 + self.total_return, per_run)
-        is_same = self._curves.entries and not self.run.risk_free
+    def _over_time(self) -> dict[str, Any]:
+        """The figures of the curves, in one pass."""
+        benchmark, bars, per_year = self.benchmark, len(self.times), self.periods_per_year
+        plain, own, other = self._returns(), self._returns(self._risk_free), self._returns(self._risk_free)
+        spread, risk, regression = Risk(), Risk(), Regression()
+        drawdown, exposure, all_equity = Drawdown(self.starting_equity), AverageExposure(), 0.0
+        for rows in blocks(bars):
+            equity, net, gross = self._curves.values(rows)
+            risk.add(excess := own.take(equity))
+            if self.run.risk_free:
+                spread.add(plain.take(equity))
+            if self.run.benchmark != CASH:
+                regression.add(excess, other.take(benchmark.equity_at(rows)))
+            drawdown.add(equity)
+            exposure.add(equity, net, gross)
+            all_equity += total_of(equity)
+
+        cagr = metrics.compounded(1 + self.total_return, ratio(self._compounding_periods, bars - self._first_return))
+        peak, end = (self.ledger.first_step + row for row in drawdown.longest())
+        days = (self.tape.times[end] - self.tape.times[max(peak, 0)]) / DAY if end > peak else 0.0
+        alpha, beta = regression.alpha_and_beta(self._compounding_periods)
+        exposures = exposure.figures()
+        share = exposures["net_exposure"]
         return {
             "cagr": cagr,
-            "volatility": (self._excess_risk if is_same else Risk.of(Returns(self._curve))).volatility(per_year),
-            "sharpe": self.sharpe,
-            "sortino": self._excess_risk.sortino(per_year),
-            "calmar": ratio(cagr, -depth),
-            "max_drawdown": depth,
+            "volatility": (spread if self.run.risk_free else risk).volatility(per_year),
+            "sharpe": risk.sharpe(self._rewarded_periods),
+            "sortino": risk.sortino(self._rewarded_periods),
+            "calmar": ratio(cagr, -drawdown.depth),
+            "max_drawdown": drawdown.depth,
             "max_drawdown_bars": end - peak,
             "max_drawdown_days": float(days),
-        }
-
-    def _comparison(self) -> dict[str, Any]:
-        benchmark, (net, gross, in_market) = self.benchmark, self._average_exposure()
-        alpha, beta = metrics.alpha_and_beta(self._excess, self._benchmark_excess, self._compounding_periods)
-        return {
             "benchmark": benchmark.name,
             "benchmark_return": benchmark.total_return,
             "buy_and_hold_return": self.holding.total_return,
-            "exposure_matched_return": None if net is None else net * benchmark.total_return + 0.0,
+            "exposure_matched_return": None if share is None else share * benchmark.total_return + 0.0,
             "alpha": alpha,
             "beta": beta,
-            "exposure": gross,
-            "net_exposure": net,
-            "time_in_market": in_market,
+            **exposures,
+            "turnover": ratio(self._trades.value_traded * per_year, max(all_equity, 0.0)) if per_year else None,
         }
 
-    def _average_exposure(self) -> tuple[float | None, float | None, float | None]:
-        """Net and gross, over the closes with any equity left; and the share of all closes that had a position."""
-        net = gross = 0.0
-        solvent = invested = 0
-        for rows in blocks(len(self.times)):
-            exposure, equity = self._curves.exposure(rows), self.equity_curve[rows]
-            invested += int(np.count_nonzero(exposure.gross > 0))
-            kept = slice(None) if equity.min() > 0 else equity > 0
-            shares = exposure.net[kept] / equity[kept]
-            net += total_of(shares)
-            gross += total_of(np.divide(exposure.gross[kept], equity[kept], out=shares))
-            solvent += len(shares)
-        return ratio(net, solvent), ratio(gross, solvent), ratio(invested, len(self.times))
-
     def _trading(self) -> dict[str, Any]:
-        ledger, equity = self.ledger, self.equity_curve
-        pnl = self._trades.closed_round_trip_profits()
-        mean_equity = max(total_of(equity) / len(equity), 0.0) if len(equity) else None
+        ledger, pnl = self.ledger, self._trades.closed_round_trip_profits()
         return {
             "fills": len(ledger.fills),
             "orders": len(ledger.orders),
@@ -362,5 +354,4 @@ class Performance:
             "trades": len(pnl),
             "win_rate": ratio(int(np.count_nonzero(pnl > 0)), len(pnl)),
             "profit_factor": ratio(total_of(np.maximum(pnl, 0.0)), -total_of(np.minimum(pnl, 0.0))),
-            "turnover": ratio(ratio(self._trades.value_traded, mean_equity), ratio(len(equity), self.periods_per_year)),
         }

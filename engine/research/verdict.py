@@ -99,7 +99,7 @@ def _pbo(outcomes: Collection[Outcome], blocks: int) -> float | None:
 def _beyond_market(result: Result) -> metrics.Curve:
     """Its returns, less the part that a constant share of the benchmark would have made."""
     own, market = result.paired_returns
-    return own - (metrics.alpha_and_beta(own, market, None)[1] or 0.0) * market
+    return own - (metrics.Regression().add(own, market).alpha_and_beta(None)[1] or 0.0) * market
 
 
 def _p(value: float) -> str:

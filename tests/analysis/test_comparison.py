@@ -223,7 +223,9 @@ def test_figures_do_not_depend_on_where_the_blocks_end(pair, monkeypatch):
     rates = pd.Series(np.linspace(0, 0.1, 400), pair["A"].index)
     whole = run(pair, Flip, risk_free=rates).summary
     monkeypatch.setattr(metrics, "_BLOCK", 7)
-    assert run(pair, Flip, risk_free=rates).summary | {"notes": 0} == approx(whole | {"notes": 0})
+    result = run(pair, Flip, risk_free=rates)
+    assert result.summary | {"notes": 0} == approx(whole | {"notes": 0})
+    assert (result.sharpe, result.max_drawdown) == (result.summary["sharpe"], result.summary["max_drawdown"])
 
 
 def test_a_result_survives_pickling(pair):
