@@ -21,10 +21,11 @@ _MOVED = len(STATUSES)  # the status of a price that an order left for another
 
 
 class Activity:
-    def __init__(self, result: Performance) -> None:
+    def __init__(self, result: Performance, first_step: int) -> None:
+        """The candles begin a little before `first_step`. Results that share it share their bars in a page."""
         self.result = result
         self.tape, self.ledger = result.tape, result.ledger
-        firsts, ends = (self.tape.rows_before(step) for step in (self.ledger.first_step, self.ledger.last_step + 1))
+        firsts, ends = (self.tape.rows_before(step) for step in (first_step, self.ledger.last_step + 1))
         self._rows = {
             slot: slice(max(first - _LEAD_IN, 0), end)
             for slot, (first, end) in enumerate(zip(firsts, ends, strict=True))

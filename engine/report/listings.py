@@ -111,7 +111,7 @@ def open_positions(result: Performance) -> Table:
             zip(shares, symbols, held.to_numpy().tolist(), strict=True), key=lambda row: -abs(row[0])
         )
     ]
-    return Table(("Symbol", "Units", "Entry", "Last", "P&L", "Of equity"), rows, sortable=True)
+    return Table(("Symbol", "Units", "Entry", "Last", "Unrealized P&L", "Of equity"), rows, sortable=True)
 
 
 def trade_groups(result: Performance) -> dict[str, Table]:

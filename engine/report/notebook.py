@@ -21,7 +21,7 @@ def result_html(result: Performance) -> str:
 def result_figure(result: Performance, symbol: str | None) -> Any:
     from plotly.graph_objects import Figure
 
-    activity = Activity(result)
+    activity = Activity(result, result.ledger.first_step)
     slots = {result.tape.symbols[slot]: slot for slot in activity.busiest_slots()}
     if symbol is not None and symbol not in slots:
         raise UserError(f"the run has no bars of {symbol!r}; {did_you_mean(symbol, slots)}")

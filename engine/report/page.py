@@ -35,8 +35,11 @@ def write_report(
     if not results:
         raise UserError("a report needs at least one result")
     main = longest(results)
+    first_step = min(result.ledger.first_step for result in results)
     strategies = [
-        _strategy(result, colour_of(place), len(results) == 1, (stress or {}).get(result.name, ()))
+        _strategy(
+            Activity(result, first_step), colour_of(place), len(results) == 1, (stress or {}).get(result.name, ())
+        )
         for place, result in enumerate(results)
     ]
     write_page(
@@ -57,8 +60,9 @@ def write_report(
     )
 
 
-def _strategy(result: Performance, colour: str, is_alone: bool, outcomes: Sequence[Outcome]) -> dict[str, Any]:
-    verdict, activity = stressed_verdict(result.verdict, outcomes), Activity(result)
+def _strategy(activity: Activity, colour: str, is_alone: bool, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    result = activity.result
+    verdict = stressed_verdict(result.verdict, outcomes)
     account = None
     if len(result.times) and not is_alone:  # a lone strategy's is already at the top of the page
         account = Chart.over(result.times, result.tape.bar_length, account_panels(result, colour))

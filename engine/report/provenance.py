@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from pandas.util import hash_array
 
 from engine import __version__
 from engine.analysis.performance import Performance
@@ -28,8 +29,11 @@ def data_hash(tape: Tape) -> str:
     digest = hashlib.sha256()
     for series in tape.series:
         digest.update(f"{series.symbol!r} {len(series)}".encode())
+        columns = series.columns()
         for name in ("times", *FIELDS):
-            digest.update(np.ascontiguousarray(getattr(series, name)).data)
+            digest.update(np.ascontiguousarray(columns.pop(name)).data)
+        for name in sorted(columns):  # funding, dividends and the user's own
+            digest.update(name.encode() + hash_array(columns[name]).tobytes())
     return digest.hexdigest()
 
 

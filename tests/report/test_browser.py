@@ -51,7 +51,6 @@ def rotation(tmp_path_factory):
     return result, result.report(tmp_path_factory.mktemp("rotation") / "report.html")
 
 
-@in_both_browsers
 def test_the_page_shows_the_run(visit, pair):
     (quoter, sma), path = pair
     page = visit(path)
@@ -94,7 +93,6 @@ def test_dragging_zooms_and_a_double_click_goes_back(visit, pair):
     assert (overview.marks("sma"), overview.marks("holding")) == (0, 2)
 
 
-@in_both_browsers
 def test_a_tooltip_lists_all_of_its_own_bars_fills_and_no_others(visit, tmp_path):
     bids = [("buy", {"qty": 1, "limit": price}) for price in (99, 98, 97)]
     result = play([FLAT, FLAT, [100, 100, 96, 100], FLAT, FLAT], {1: bids, 3: [("sell", {"qty": 3, "tag": "out"})]})

@@ -210,7 +210,7 @@ def test_an_order_is_drawn_on_the_bars_that_it_met_at_each_price():
                 self.buy(1, limit=70)  # nor does this
 
     result = run(candles([FLAT] * 7), Mover, **FREE)
-    orders = pd.DataFrame(finest(Activity(result).panels(0)[0].layers[-2]))
+    orders = pd.DataFrame(finest(Activity(result, 0).panels(0)[0].layers[-2]))
     for column in ("time", "end"):
         orders[column] = pd.to_datetime(orders[column], unit="us").dt.day
     assert orders[["time", "end", "type", "price", "status"]].to_numpy().tolist() == [
@@ -238,7 +238,7 @@ def test_indicators_are_drawn_as_the_strategy_saw_them():
     bars, watcher = random_bars(1).assign(split_ratio=0.0), Watcher()
     bars.iloc[41:, :4] /= 4
     bars.loc[bars.index[41], "split_ratio"] = 4
-    prices, below = Activity(run(bars, watcher)).panels(0)
+    prices, below = Activity(run(bars, watcher), 0).panels(0)
     assert [layer.styles[0].name for layer in prices.layers[1:-2]] == ["weekly", "band high", "band low"]
     assert (below.title, [layer.styles[0].name for layer in below.layers]) == ("swing", ["swing", "swing 2"])
     np.testing.assert_allclose(finest(prices.layers[1])["y0"], watcher.seen)
@@ -249,6 +249,15 @@ def test_past_the_limit_only_longer_candles_are_kept():
     layer = layers.candles(Tape.of({"A": bars}).series[0].columns(), 60 * 10**6, most=4000)
     assert [level.caption for level in layer.levels] == ["Candles of 5m.", "Candles of 15m."] and not layer.complete
     assert finest(layer)["high"].tolist() == bars["high"].resample("5min").max().tolist()
+
+
+def test_strategies_that_start_apart_share_their_bars(tmp_path):
+    bars = random_bars(1, 20_000, "1h")
+    results = [run(bars, Idle, start=bars.index[start]) for start in (0, 777)]
+    for count in (1, 2):
+        write_report(results[:count], tmp_path / f"{count}.html")
+    one, two = ((tmp_path / f"{count}.html").stat().st_size for count in (1, 2))
+    assert two < 1.4 * one
 
 
 def test_a_fold_has_one_shade_in_both_charts():
@@ -283,6 +292,8 @@ def test_the_hash_follows_the_bars():
     edited.iloc[40, 4] += 1
     hashes = [data_hash(run(frame, Idle).tape) for frame in (bars, bars.set_axis(bars.index.as_unit("s")), edited)]
     assert hashes[0] == hashes[1] != hashes[2]
+    paying = [data_hash(run(bars.assign(cash_dividend=amount, note="a"), Idle).tape) for amount in (0.1, 0.1, 0.2)]
+    assert paying[0] == paying[1] != paying[2]
 
 
 def test_settings_show_no_folder_and_no_credential(tmp_path):

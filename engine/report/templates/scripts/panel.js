@@ -30,7 +30,7 @@ class Panel {
     this.stretch = this.log ? Math.log10 : (value) => value;
     this.range = this.fit();
     const [low, high] = this.range.map((end) => (this.log ? 10 ** end : end));
-    this.ticks = valueTicks(low, high, Math.max(this.height / 50, Math.min(this.height / 20, 4)), this);
+    this.ticks = valueTicks(low, high, Math.max(this.height / 38, Math.min(this.height / 16, 4)), this);
   }
 
   // Orders and lines near the candles are taken in, but a far one must not flatten them.

@@ -65,7 +65,7 @@ async function tellStory(story, chart, trade, text) {
   events.sort((left, right) => left.row.time - right.row.time || left.row.order_id - right.row.order_id);
   const item = ({ layer, row }) => element("li", {}, element("time", {}, barsText(row, chart.figure.bar_length)), describe(layer, row));
   const skipped = events.length - 2 * STORY_ENDS;
-  const gap = element("li", {}, `and ${valueText(skipped, ".0f")} more; zoom in to see them`);
+  const gap = element("li", {}, element("time", {}, "…"), `${valueText(skipped, ".0f")} more; zoom in to see them`);
   const items = skipped > 0 ? [...events.slice(0, STORY_ENDS).map(item), gap, ...events.slice(-STORY_ENDS).map(item)] : events.map(item);
   story.querySelector("ol").replaceChildren(...items);
   story.hidden = false;
