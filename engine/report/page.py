@@ -36,10 +36,9 @@ def write_report(
         raise UserError("a report needs at least one result")
     main = longest(results)
     first_step = min(result.ledger.first_step for result in results)
+    is_alone, stress = len(results) == 1, stress or {}
     strategies = [
-        _strategy(
-            Activity(result, first_step), colour_of(place), len(results) == 1, (stress or {}).get(result.name, ())
-        )
+        _strategy(Activity(result, first_step), colour_of(place), is_alone, stress.get(result.name, ()))
         for place, result in enumerate(results)
     ]
     write_page(

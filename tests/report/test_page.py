@@ -13,7 +13,7 @@ from engine import Strategy, UserError, run
 from engine.backtest import main
 from engine.core.settings import BrokerSettings, settle
 from engine.market.tape import Tape
-from engine.report import layers
+from engine.report import layers, listings
 from engine.report.activity import Activity
 from engine.report.equity import history_chart, overview_chart
 from engine.report.listings import key_figures, monthly_returns, open_positions, profit_sources, trade_groups
@@ -249,6 +249,18 @@ def test_past_the_limit_only_longer_candles_are_kept():
     layer = layers.candles(Tape.of({"A": bars}).series[0].columns(), 60 * 10**6, most=4000)
     assert [level.caption for level in layer.levels] == ["Candles of 5m.", "Candles of 15m."] and not layer.complete
     assert finest(layer)["high"].tolist() == bars["high"].resample("5min").max().tolist()
+
+
+def test_past_the_limit_the_best_the_worst_and_the_latest_trades_are_kept(monkeypatch):
+    for name, limit in {"_EXTREME_TRADES": 2, "_LATEST_TRADES": 3, "_MOST_GROUPS": 5}.items():
+        monkeypatch.setattr(listings, name, limit)
+    result = awkward_runs()["basket"][0]
+    pnl, trades = result.round_trips["pnl"], listings.trade_list(result)
+    kept = {*pnl.nlargest(2).index, *pnl.nsmallest(2).index, *pnl.index[-3:]}
+    assert (trades.data["table"].columns["number"] - 1).tolist() == sorted(kept)
+    assert trades.note.startswith(f"Of {len(pnl):,} trades")
+    groups = trade_groups(result)["By symbol"].rows
+    assert groups[-1][0] == "(35 others)" and sum(amount(row[1]) for row in groups) == len(pnl)
 
 
 def test_strategies_that_start_apart_share_their_bars(tmp_path):

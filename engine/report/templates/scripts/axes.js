@@ -23,14 +23,21 @@ function valueTicks(low, high, most, { log, percent }) {
     const decades = Math.log10(high / low);
     const factors = 3 * decades <= most ? [1, 2, 5] : 2 * decades <= most ? [1, 3] : [1];
     const powers = multiples(Math.ceil(decades / most), Math.floor(Math.log10(low)), Math.log10(high));
-    values = powers.flatMap((power) => factors.map((factor) => factor * 10 ** power)).filter((value) => value >= low && value <= high);
+    values = powers
+      .flatMap((power) => factors.map((factor) => factor * 10 ** power))
+      .filter((value) => value >= low && value <= high);
   } else {
     const power = 10 ** Math.floor(Math.log10((high - low) / most));
     values = multiples(power * [1, 2, 2.5, 5, 10].find((factor) => (high - low) / (factor * power) <= most), low, high);
   }
   const size = Math.max(-low, high);
-  const notation = size >= 1e15 || size < 1e-9 ? "scientific" : size >= 1e5 && high - low > size / 20 ? "compact" : "standard";
-  const format = new Intl.NumberFormat("en-US", { style: percent ? "percent" : "decimal", notation, maximumSignificantDigits: 10 });
+  const notation =
+    size >= 1e15 || size < 1e-9 ? "scientific" : size >= 1e5 && high - low > size / 20 ? "compact" : "standard";
+  const format = new Intl.NumberFormat("en-US", {
+    style: percent ? "percent" : "decimal",
+    notation,
+    maximumSignificantDigits: 10,
+  });
   return values.map((value) => [value, format.format(value)]);
 }
 
@@ -40,7 +47,8 @@ class TimeAxis {
     Object.assign(this, { from, to, width, barLength });
     this.sessions = []; // each has its start, its end and the time in the sessions before it
     this.length = 0;
-    for (const { time, end } of candles) this.addSession(Math.max(time - barLength / 2, from), Math.min(end - barLength / 2, to));
+    for (const { time, end } of candles)
+      this.addSession(Math.max(time - barLength / 2, from), Math.min(end - barLength / 2, to));
     if (!this.length) this.addSession(from, to);
   }
 
@@ -54,7 +62,8 @@ class TimeAxis {
   // Clamped, because a browser draws nothing at all for a path that runs far off.
   x = (time) => {
     const session = this.sessions.findLast((one) => one.start <= time) ?? this.sessions[0];
-    const passed = session.before + (session === this.sessions.at(-1) ? time : Math.min(time, session.end)) - session.start;
+    const passed =
+      session.before + (session === this.sessions.at(-1) ? time : Math.min(time, session.end)) - session.start;
     return Math.round(Math.max(-1e6, Math.min(1e6, (passed / this.length) * this.width)) * 10) / 10;
   };
 
@@ -66,11 +75,17 @@ class TimeAxis {
 
   ticks() {
     const { from, to, width } = this;
-    const stepFor = (length) => TIME_STEPS.find((step) => step >= this.barLength && length / step <= width / (step < MONTH ? 95 : 70)) ?? TIME_STEPS.at(-1);
+    const stepFor = (length) =>
+      TIME_STEPS.find((step) => step >= this.barLength && length / step <= width / (step < MONTH ? 95 : 70)) ??
+      TIME_STEPS.at(-1);
     const step = stepFor(this.length) < DAY ? stepFor(this.length) : stepFor(to - from);
-    const inStep = (start, end) => multiples(step, start - FIRST_MONDAY, end - FIRST_MONDAY).map((time) => time + FIRST_MONDAY);
+    const inStep = (start, end) =>
+      multiples(step, start - FIRST_MONDAY, end - FIRST_MONDAY).map((time) => time + FIRST_MONDAY);
     let times = step < DAY ? this.sessions.flatMap(({ start, end }) => inStep(start, end)) : inStep(from, to);
-    if (step >= MONTH) times = multiples(Math.round(step / MONTH), from / MONTH - 1, to / MONTH + 1).map((month) => Date.UTC(1970, month) * 1000);
+    if (step >= MONTH)
+      times = multiples(Math.round(step / MONTH), from / MONTH - 1, to / MONTH + 1).map(
+        (month) => Date.UTC(1970, month) * 1000,
+      );
 
     const ticks = [];
     for (const time of times.filter((one) => this.x(one) >= 0 && this.x(one) <= width)) {
@@ -78,8 +93,10 @@ class TimeAxis {
       const date = timeText(time, DAY);
       let label = step >= 12 * MONTH ? date.slice(0, 4) : step >= MONTH ? date.slice(0, 7) : date;
       // A time of day has its date unless the tick before has the same.
-      if (step < DAY && time % DAY) label = timeText(time, step).slice(ticks.length && timeText(before, DAY) === date ? 11 : 0);
-      if (!ticks.length || this.x(time) - this.x(before) > (LETTER * (label.length + labelBefore.length + 2)) / 2) ticks.push([time, label]);
+      if (step < DAY && time % DAY)
+        label = timeText(time, step).slice(ticks.length && timeText(before, DAY) === date ? 11 : 0);
+      if (!ticks.length || this.x(time) - this.x(before) > (LETTER * (label.length + labelBefore.length + 2)) / 2)
+        ticks.push([time, label]);
     }
     return ticks;
   }

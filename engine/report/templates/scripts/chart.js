@@ -18,7 +18,8 @@ class Chart {
     this.zoomed = null; // the times in view, or null for all of them
     this.marked = null; // the first and last bar of a trade to highlight
     this.hidden = new Set();
-    for (const button of frame.querySelectorAll("[data-move]")) button.onclick = () => busy(this.move(...MOVES[button.dataset.move]));
+    for (const button of frame.querySelectorAll("[data-move]"))
+      button.onclick = () => busy(this.move(...MOVES[button.dataset.move]));
     frame.querySelector("form").onsubmit = (event) => {
       event.preventDefault();
       busy(this.showBars(parseTime(event.target.elements.time.value)));
@@ -38,6 +39,7 @@ class Chart {
     this.figure = figure;
     this.layers = figure.panels.flatMap((panel) => panel.layers);
     this.frame.querySelector("form").hidden = this.layers[0].kind !== "candles";
+    this.frame.querySelector("input").type = figure.bar_length >= DAY ? "date" : "datetime-local";
     return this.zoom(...this.view.map((time) => time + gained));
   }
 
@@ -66,7 +68,9 @@ class Chart {
   async showBars(from, to = from) {
     const context = Math.round(Math.min(this.plot.clientWidth / 25, 40));
     // Counted in bars, since the market may have been shut just before or after.
-    const [before, after] = await Promise.all([from, to].map((time) => timesNear(this.layers[0].levels[0].table, time)));
+    const [before, after] = await Promise.all(
+      [from, to].map((time) => timesNear(this.layers[0].levels[0].table, time)),
+    );
     const start = before.filter((time) => time < from).at(-context) ?? this.figure.extent[0];
     const stop = after.filter((time) => time > to)[context] ?? this.figure.extent[1];
     return this.zoom(Math.min(start, from - (to - from) / 10), Math.max(stop, to + (to - from) / 10));
@@ -91,7 +95,9 @@ class Chart {
     const width = this.width - left;
     const axis = new TimeAxis(view, width, figure.bar_length, panels[0].candles);
     const [x, dates] = [axis.x, axis.ticks()];
-    const marked = this.marked ? [{ label: "", colour: "blue", start: this.marked[0] - half, stop: this.marked[1] + half }] : [];
+    const marked = this.marked
+      ? [{ label: "", colour: "blue", start: this.marked[0] - half, stop: this.marked[1] + half }]
+      : [];
     const dateLabel = ([time, label]) => {
       const reach = (label.length * LETTER) / 2;
       const place = Math.max(reach, Math.min(left + x(time), this.width - reach));
@@ -114,7 +120,11 @@ class Chart {
     const legend = this.frame.querySelector(".legend");
     const entries = styles.map((style) => {
       const key = legendKey(style);
-      const sign = element("span", { ariaHidden: "true", className: style.pale ? "pale" : "" }, LEGEND_SIGNS[style.shape] ?? "━");
+      const sign = element(
+        "span",
+        { ariaHidden: "true", className: style.pale ? "pale" : "" },
+        LEGEND_SIGNS[style.shape] ?? "━",
+      );
       sign.style.color = `var(--${style.colour})`;
       const onclick = ({ currentTarget }) => {
         if (!this.hidden.delete(key)) this.hidden.add(key);

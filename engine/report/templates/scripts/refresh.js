@@ -35,7 +35,8 @@ function patch(shown, fresh) {
   wanted.forEach((node, place) => {
     const old = shown.childNodes[place];
     if (!old) shown.append(node);
-    else if (old.nodeName !== node.nodeName || old.className !== node.className || old.ariaLabel !== node.ariaLabel) old.replaceWith(node);
+    else if (old.nodeName !== node.nodeName || old.className !== node.className || old.ariaLabel !== node.ariaLabel)
+      old.replaceWith(node);
     else if (node.nodeType !== Node.ELEMENT_NODE) old.isEqualNode(node) || old.replaceWith(node);
     else if (node.matches(".chart")) old.dataset.figure = node.dataset.figure;
     else patch(old, node);

@@ -9,7 +9,11 @@ const MARKS = {
 };
 
 function path(style, kind, pieces) {
-  const look = { class: `${kind}${style.pale ? " pale" : ""}`, style: `color: var(--${style.colour})`, "stroke-width": style.width ?? 1 };
+  const look = {
+    class: `${kind}${style.pale ? " pale" : ""}`,
+    style: `color: var(--${style.colour})`,
+    "stroke-width": style.width ?? 1,
+  };
   return svgElement("path", { ...look, "data-name": style.name, d: pieces.join("") });
 }
 
@@ -21,8 +25,11 @@ const SHAPES = {
       // A missing value breaks the line into runs.
       const runs = [[]];
       for (const row of rows) Number.isFinite(y(row.y0)) ? runs.at(-1).push(row) : runs.at(-1).length && runs.push([]);
-      const join = style.shape === "steps" ? (row) => `H${x(row.time)}V${y(row.y0)}` : (row) => `L${x(row.time)} ${y(row.y0)}`;
-      const lines = runs.filter((run) => run.length).map((run) => `M${x(run[0].time)} ${y(run[0].y0)}${run.length > 1 ? run.map(join).join("") : MARKS.circle(3)}`);
+      const join =
+        style.shape === "steps" ? (row) => `H${x(row.time)}V${y(row.y0)}` : (row) => `L${x(row.time)} ${y(row.y0)}`;
+      const lines = runs
+        .filter((run) => run.length)
+        .map((run) => `M${x(run[0].time)} ${y(run[0].y0)}${run.length > 1 ? run.map(join).join("") : MARKS.circle(3)}`);
       const area = style.filled && rows.length ? [path(style, "area", [...lines, `V${y(0)}H${x(rows[0].time)}z`])] : [];
       return [...area, path(style, style.shape, lines)];
     },
@@ -43,11 +50,25 @@ const SHAPES = {
     draw(style, rows, { x, y, half }, place) {
       const own = rows.filter((row) => row.style === place && Number.isFinite(y(row.price)));
       if (style.shape === "span") {
-        return [path(style, "span", own.map((row) => `M${x(row.time - half)} ${y(row.price)}H${Math.max(x(row.end - half), x(row.time - half) + 2)}`))];
+        return [
+          path(
+            style,
+            "span",
+            own.map(
+              (row) => `M${x(row.time - half)} ${y(row.price)}H${Math.max(x(row.end - half), x(row.time - half) + 2)}`,
+            ),
+          ),
+        ];
       }
       const isCrowded = rows.length > CROWDED;
       const mark = MARKS[style.shape](isCrowded ? 3 : 6);
-      return [path(style, style.shape + (isCrowded ? " crowded" : ""), own.map((row) => `M${x(row.time)} ${y(row.price)}${mark}`))];
+      return [
+        path(
+          style,
+          style.shape + (isCrowded ? " crowded" : ""),
+          own.map((row) => `M${x(row.time)} ${y(row.price)}${mark}`),
+        ),
+      ];
     },
   },
 };
@@ -70,6 +91,12 @@ function drawCandles(rows, { x, y, half }) {
   const rose = (row) => row.close >= row.open;
   return [
     svgElement("path", { class: "rising", d: rows.filter(rose).map(candle).join("") }),
-    svgElement("path", { class: "falling", d: rows.filter((row) => !rose(row)).map(candle).join("") }),
+    svgElement("path", {
+      class: "falling",
+      d: rows
+        .filter((row) => !rose(row))
+        .map(candle)
+        .join(""),
+    }),
   ];
 }

@@ -24,7 +24,11 @@ function makeSortable(table) {
     const rows = [...body.rows];
     const texts = rows.map((row) => row.cells[column].textContent);
     const numbers = texts.map((text) => Number(text.replace(/[,%]/g, "") || NaN));
-    const keys = numbers.every((number, row) => !Number.isNaN(number) || ["", "n/a"].includes(texts[row])) ? numbers : texts;
-    body.append(...[...rows.keys()].sort((left, right) => inOrder(keys[left], keys[right], sign)).map((row) => rows[row]));
+    const keys = numbers.every((number, row) => !Number.isNaN(number) || ["", "n/a"].includes(texts[row]))
+      ? numbers
+      : texts;
+    body.append(
+      ...[...rows.keys()].sort((left, right) => inOrder(keys[left], keys[right], sign)).map((row) => rows[row]),
+    );
   });
 }

@@ -35,7 +35,8 @@ async function setUpStrategy(tab, blocks) {
     chart.marked = views.whole;
     await chart.showBars(...views.whole);
   });
-  for (const button of story.querySelectorAll("[data-step]")) button.onclick = () => list.pickNeighbour(Number(button.dataset.step));
+  for (const button of story.querySelectorAll("[data-step]"))
+    button.onclick = () => list.pickNeighbour(Number(button.dataset.step));
   await list.load(blocks);
 
   // A click on the holdings lists the trades that were open then.
@@ -50,23 +51,30 @@ async function setUpStrategy(tab, blocks) {
 // `chart` is missing if the page has no candles of the trade's symbol.
 async function tellStory(story, chart, trade, text) {
   const ending = trade.exit_reason === "open" ? "still open" : `closed by ${trade.exit_reason}`;
-  story.querySelector("p").replaceChildren(
-    element("b", {}, `Trade ${trade.number}: ${trade.side} ${text("qty")} ${trade.symbol}, `),
-    element("b", { className: trade.pnl < 0 ? "down" : "up" }, `${text("pnl")} (${text("return")})`),
-    `, ${ending}. From ${text("entry_price")} on ${text("entry_time")} to ${text("exit_price")} on ${text("exit_time")}, `,
-    `with ${text("fees")} in fees${trade.carry ? ` and ${text("carry")} from funding and dividends` : ""}.`,
-    chart ? "" : " This page has no candles of that symbol.",
-  );
+  story
+    .querySelector("p")
+    .replaceChildren(
+      element("b", {}, `Trade ${trade.number}: ${trade.side} ${text("qty")} ${trade.symbol}, `),
+      element("b", { className: trade.pnl < 0 ? "down" : "up" }, `${text("pnl")} (${text("return")})`),
+      `, ${ending}. From ${text("entry_price")} on ${text("entry_time")} to ${text("exit_price")} on ${text("exit_time")}, `,
+      `with ${text("fees")} in fees${trade.carry ? ` and ${text("carry")} from funding and dividends` : ""}.`,
+      chart ? "" : " This page has no candles of that symbol.",
+    );
   const events = [];
   for (const layer of chart?.layers.filter((one) => one.kind === "events" && one.complete) ?? []) {
-    for (const row of await rowsBetween(layer.levels[0].table, trade.entry_time, trade.exit_time + 1)) events.push({ layer, row });
+    for (const row of await rowsBetween(layer.levels[0].table, trade.entry_time, trade.exit_time + 1))
+      events.push({ layer, row });
   }
   // A fill comes after its own order, and before the stop that it created.
   events.sort((left, right) => left.row.time - right.row.time || left.row.order_id - right.row.order_id);
-  const item = ({ layer, row }) => element("li", {}, element("time", {}, barsText(row, chart.figure.bar_length)), describe(layer, row));
+  const item = ({ layer, row }) =>
+    element("li", {}, element("time", {}, barsText(row, chart.figure.bar_length)), describe(layer, row));
   const skipped = events.length - 2 * STORY_ENDS;
   const gap = element("li", {}, element("time", {}, "…"), `${valueText(skipped, ".0f")} more; zoom in to see them`);
-  const items = skipped > 0 ? [...events.slice(0, STORY_ENDS).map(item), gap, ...events.slice(-STORY_ENDS).map(item)] : events.map(item);
+  const items =
+    skipped > 0
+      ? [...events.slice(0, STORY_ENDS).map(item), gap, ...events.slice(-STORY_ENDS).map(item)]
+      : events.map(item);
   story.querySelector("ol").replaceChildren(...items);
   story.hidden = false;
 }

@@ -29,7 +29,9 @@ function valueText(value, spec, barLength) {
   if (spec === "time") return timeText(value, barLength);
   const [, sign, digits, style] = spec.match(/(\+?)\.(\d+)(.)/);
   return (value + 0).toLocaleString("en-US", {
-    ...(style === "g" ? { maximumSignificantDigits: digits } : { minimumFractionDigits: digits, maximumFractionDigits: digits }),
+    ...(style === "g"
+      ? { maximumSignificantDigits: digits }
+      : { minimumFractionDigits: digits, maximumFractionDigits: digits }),
     style: style === "%" ? "percent" : "decimal",
     signDisplay: sign ? "exceptZero" : "auto",
   });
@@ -39,7 +41,10 @@ function valueText(value, spec, barLength) {
 function describe(layer, row) {
   const { formats } = layer.levels[0].table;
   const phrases = layer.phrases.filter(([, name]) => row[name] || (layer.kind === "line" && row[name] === 0));
-  return phrases.map(([words, name]) => words + valueText(row[name], formats[name])).join("").trim();
+  return phrases
+    .map(([words, name]) => words + valueText(row[name], formats[name]))
+    .join("")
+    .trim();
 }
 
 function element(tag, properties, ...children) {

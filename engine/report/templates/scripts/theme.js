@@ -8,4 +8,7 @@ function setTheme(dark) {
 
 setTheme(prefersDark.matches);
 prefersDark.onchange = () => setTheme(prefersDark.matches);
-addEventListener("click", ({ target }) => target.id === "theme" && setTheme(document.documentElement.dataset.theme !== "dark"));
+addEventListener(
+  "click",
+  ({ target }) => target.id === "theme" && setTheme(document.documentElement.dataset.theme !== "dark"),
+);

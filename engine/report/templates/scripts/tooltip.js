@@ -17,7 +17,9 @@ async function tooltipLines({ layers, figure: { bar_length: barLength } }, row) 
       const text = last && describe(layer, last);
       if (text) lines.push(isEarlier ? `${text} (${when(last.time)})` : text);
     } else if (layer.complete) {
-      lines.push(...rows.slice(0, TOOLTIP_EVENTS).map((one) => (isMerged ? `${when(one.time)} ` : "") + describe(layer, one)));
+      lines.push(
+        ...rows.slice(0, TOOLTIP_EVENTS).map((one) => (isMerged ? `${when(one.time)} ` : "") + describe(layer, one)),
+      );
       if (rows.length > TOOLTIP_EVENTS) lines.push(`and ${valueText(rows.length - TOOLTIP_EVENTS, ".0f")} more`);
     }
   }

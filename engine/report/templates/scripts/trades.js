@@ -32,9 +32,13 @@ class TradeList {
     const texts = this.shown.map((name) => columns[name]).filter((values) => typeof values[0] === "string");
     this.listed = this.sorted;
     for (const word of this.search.value.toLowerCase().split(/\s+/).filter(Boolean)) {
-      const matching = new Set(texts.flatMap((values) => [...new Set(values)]).filter((text) => text.toLowerCase().includes(word)));
+      const matching = new Set(
+        texts.flatMap((values) => [...new Set(values)]).filter((text) => text.toLowerCase().includes(word)),
+      );
       const number = Number(word.replaceAll(",", ""));
-      this.listed = this.listed.filter((row) => columns.number[row] === number || texts.some((values) => matching.has(values[row])));
+      this.listed = this.listed.filter(
+        (row) => columns.number[row] === number || texts.some((values) => matching.has(values[row])),
+      );
     }
     if (this.date.value) {
       const day = parseTime(this.date.value);

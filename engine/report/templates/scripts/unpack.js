@@ -26,7 +26,9 @@ function decodeColumns(bytes, rows) {
   let offset = bytes.indexOf(10) + 1;
   const columns = {};
   for (const { name, labels, parts } of JSON.parse(new TextDecoder().decode(bytes.subarray(0, offset)))) {
-    const [integers, exponents] = parts.map((part) => addUp(part, bytes.subarray(offset, (offset += part.bytes * rows)), rows));
+    const [integers, exponents] = parts.map((part) =>
+      addUp(part, bytes.subarray(offset, (offset += part.bytes * rows)), rows),
+    );
     if (labels) columns[name] = integers.map((code) => labels[code]);
     else columns[name] = exponents ? integers.map((digits, row) => scaled(digits, exponents[row])) : integers;
   }
@@ -60,9 +62,9 @@ async function allColumns(table) {
 // With `neighbours`, also the row on either side, which a line needs to reach the edges.
 async function rowsBetween(table, from, to, neighbours = false) {
   const { chunks, names } = table;
-  const reach = neighbours ? 1 : 0;
-  const isNeeded = (_, place) => (chunks[place - reach]?.from ?? -Infinity) < to && (chunks[place + reach]?.from ?? Infinity) >= from;
-  const needed = chunks.filter(neighbours ? isNeeded : (chunk) => chunk.from < to && chunk.to >= from);
+  const overlaps = (chunk) => chunk.from < to && chunk.to >= from;
+  const adjoins = (_, place) => !(chunks[place - 1]?.to >= to) && !(chunks[place + 1]?.from < from);
+  const needed = chunks.filter(neighbours ? adjoins : overlaps);
   const rows = [];
   let before, after;
   for (const columns of await Promise.all(needed.map(chunkColumns))) {
@@ -76,14 +78,17 @@ async function rowsBetween(table, from, to, neighbours = false) {
   return neighbours ? [before?.(), ...rows, after].filter(Boolean) : rows;
 }
 
-// No more than the count of those rows, known without unpacking any.
+// How many such rows there are at the least, known without unpacking any.
 function rowsAtLeast(table, from, to) {
   return table.chunks.reduce((sum, chunk) => sum + (chunk.from >= from && chunk.to <= to ? chunk.rows : 0), 0);
 }
 
 // The times in the chunk that holds `time`, and in the chunks on either side.
 async function timesNear(table, time) {
-  const place = Math.max(table.chunks.findLastIndex((chunk) => chunk.from <= time), 0);
+  const place = Math.max(
+    table.chunks.findLastIndex((chunk) => chunk.from <= time),
+    0,
+  );
   const chunks = table.chunks.slice(Math.max(place - 1, 0), place + 2);
   return (await allColumns({ names: ["time"], chunks })).time;
 }
