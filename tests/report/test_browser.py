@@ -215,7 +215,7 @@ def test_a_year_of_minutes_reaches_every_bar_and_trade(visit, tmp_path):
     best = result.round_trips.loc[result.round_trips["return"].round(4).idxmax()]
     assert page.inner_text(".story p").startswith(f"Trade {best.name + 1}:")
     assert best["entry_time"] in candles.rows("buy")["time"].tolist()
-    assert page.inner_text(".story li:last-child").startswith(f"{best['exit_time']:%Y-%m-%d %H:%M}Filled: sell")
+    assert page.text_content(".story li:last-child").startswith(f"{best['exit_time']:%Y-%m-%d %H:%M}Filled: sell")
 
     # Across the seam between two chunks.
     candles.go_to(bars.index[40 * 8192])
