@@ -151,9 +151,8 @@ def _check_place(path: Path, inputs: Iterable[Path], is_own: bool, writer: str) 
         raise UserError(f"cannot write to {path}: it is a folder; give a file's name")
     if _is_among(path, inputs):
         raise UserError(f"{path} is an input of this run, and would be replaced; write the results elsewhere")
-    if (
-        path.exists() and not is_own and (path.stat().st_size or not path.is_file())
-    ):  # an empty file has nothing to lose
+    is_empty = path.is_file() and not path.stat().st_size
+    if path.exists() and not is_own and not is_empty:
         raise UserError(f"{path} would be replaced, but is not as {writer} wrote it; move it, or write elsewhere")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from engine.analysis.metrics import Curve, laid_out
+from engine.analysis.metrics import Curve
 from engine.analysis.settings import DatedValues
 from engine.core.broker import Broker
 from engine.core.ledger import Ledger
@@ -32,7 +32,7 @@ class Benchmark:
 
     @cached_property
     def equity_curve(self) -> Curve:
-        return laid_out(self.bars, self.equity_at)
+        return self.equity_at(slice(0, self.bars))
 
     @cached_property
     def total_return(self) -> float:
@@ -72,9 +72,8 @@ def follow_prices(prices: DatedValues, times: NDArray[np.int64], bar_length: int
     notes = []
     if times[-1] - prices.times[-1] > own_length + _STALE_AFTER:
         notes.append(f"The benchmark's prices end on {as_datetime(prices.times[-1]):%Y-%m-%d}; it is flat from then.")
-    return Benchmark(
-        name, starting_equity, len(times), (values / values[0] * starting_equity).__getitem__, tuple(notes)
-    )
+    equity = values / values[0] * starting_equity
+    return Benchmark(name, starting_equity, len(times), equity.__getitem__, tuple(notes))
 
 
 def risk_free_returns(

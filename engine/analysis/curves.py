@@ -1,6 +1,7 @@
 """Cash, positions and equity at every close, laid out from the ledger."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -35,20 +36,17 @@ class Curves:
             if carried.basis or entries["basis"].any():
                 self._bases[slot] = _Staircase(ledger, entries, "basis", carried.basis)
 
-    def values(self, rows: slice) -> Values:
-        held = net = gross = None
-        for slot, value in self.notionals(rows):
-            net, gross = _plus(net, value), _plus(gross, np.abs(value))
-            if slot in self._bases:  # a derivative is worth only its profit
-                value = self._worth(slot, rows, self.closes(slot, rows) - self._bases[slot][rows])
-            held = _plus(held, value)
-        equity = self._cash[rows]
-        if held is None or net is None or gross is None:
-            return Values(equity, *np.zeros((2, len(equity))))
-        return Values(np.add(equity, held, out=equity), net, gross)
-
     def equity(self, rows: slice) -> Curve:
-        return self.values(rows).equity
+        return self._with_cash(rows, (self._value(slot, rows) for slot in self.entries))
+
+    def values(self, rows: slice) -> Values:
+        net = gross = held = None
+        for slot, notional in self.notionals(rows):
+            net, gross = _plus(net, notional), _plus(gross, np.abs(notional))
+            held = _plus(held, self._value(slot, rows) if slot in self._bases else notional)
+        if net is None or gross is None or held is None:
+            net = gross = held = np.zeros(rows.stop - rows.start)
+        return Values(self._with_cash(rows, [held]), net, gross)
 
     def notionals(self, rows: slice) -> Iterator[tuple[int, Curve]]:
         """Each held symbol's slot, and its position's signed value at these closes."""
@@ -68,6 +66,16 @@ class Curves:
 
     def carried(self, slot: int) -> Carried:
         return self._ledger.opening_positions.get(slot, Carried(0.0, 0.0, 0.0))
+
+    def _with_cash(self, rows: slice, values: Iterable[Curve]) -> Curve:
+        """Added in the broker's order, so that the last close is its final equity to the bit."""
+        held, cash = reduce(_plus, values, None), self._cash[rows]
+        return cash if held is None else np.add(cash, held, out=cash)
+
+    def _value(self, slot: int, rows: slice) -> Curve:
+        """A derivative is worth only its profit."""
+        closes = self.closes(slot, rows)
+        return self._worth(slot, rows, closes - self._bases[slot][rows] if slot in self._bases else closes)
 
     def _worth(self, slot: int, rows: slice, prices: Curve) -> Curve:
         return np.asarray(worth(self._ledger.multipliers[slot], self.positions(slot, rows), prices))

@@ -4,7 +4,7 @@ Each class takes a curve block by block, so that a long one stays in the process
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
@@ -17,13 +17,6 @@ _FLAT = 1e-14  # a standard deviation of returns that is only rounding
 
 def blocks(count: int) -> Iterator[slice]:
     return (slice(first, min(first + _BLOCK, count)) for first in range(0, count, _BLOCK))
-
-
-def laid_out(count: int, block_at: Callable[[slice], Curve]) -> Curve:
-    curve = np.empty(count)
-    for rows in blocks(count):
-        curve[rows] = block_at(rows)
-    return curve
 
 
 def defined(value: float | np.floating | None) -> float | None:
@@ -69,19 +62,16 @@ def simple_returns(equity: Curve) -> Curve:
     return Returns(equity[0], 1).take(equity)
 
 
-class Risk:
-    """The spread of returns, and their mean against it."""
+class Spread:
+    """How widely returns vary, and their mean against that."""
 
     def __init__(self) -> None:
-        self._count = 0
-        self._total = self._squares = self._loss_squares = 0.0
+        self._count, self._total, self._squares = 0, 0.0, 0.0
 
     def add(self, returns: Curve) -> Self:
-        losses = np.minimum(returns, 0.0)
         self._count += len(returns)
         self._total += total_of(returns)
         self._squares += _dot(returns, returns)
-        self._loss_squares += _dot(losses, losses)
         return self
 
     def volatility(self, periods_per_year: float | None) -> float | None:
@@ -90,13 +80,22 @@ class Risk:
     def sharpe(self, periods_per_year: float | None) -> float | None:
         return _yearly(ratio(ratio(self._total, self._count), self.volatility(1)), periods_per_year)
 
+
+class SpreadWithDownside(Spread):
+    _loss_squares = 0.0
+
+    def add(self, returns: Curve) -> Self:
+        losses = np.minimum(returns, 0.0)
+        self._loss_squares += _dot(losses, losses)
+        return super().add(returns)
+
     def sortino(self, periods_per_year: float | None) -> float | None:
         downside = math.sqrt(self._loss_squares / self._count) if self._count > 1 else 0.0
         return _yearly(self._total / self._count / downside, periods_per_year) if downside > _FLAT else None
 
 
 def sharpe(returns: Curve, periods_per_year: float | None = 1.0) -> float | None:
-    return Risk().add(returns).sharpe(periods_per_year)
+    return Spread().add(returns).sharpe(periods_per_year)
 
 
 class Regression:

@@ -19,9 +19,9 @@ from engine.analysis.metrics import (
     Drawdown,
     Regression,
     Returns,
-    Risk,
+    Spread,
+    SpreadWithDownside,
     blocks,
-    laid_out,
     ratio,
     total_of,
 )
@@ -125,11 +125,18 @@ class Performance:
 
     @property
     def sharpe(self) -> float | None:
-        return self._risk_and_drawdown[0].sharpe(self._rewarded_periods)
+        """As in the summary to the bit, without the work of its other figures."""
+        spread, first = Spread(), self._first_return
+        for rows in blocks(len(self.times)):
+            spread.add(self.excess_returns[max(rows.start - first, 0) : rows.stop - first])
+        return spread.sharpe(self._rewarded_periods)
 
     @property
     def max_drawdown(self) -> float:
-        return self._risk_and_drawdown[1].depth
+        drawdown = Drawdown(self.starting_equity)
+        for rows in blocks(len(self.times)):
+            drawdown.add(self.equity_curve[rows])
+        return drawdown.depth
 
     @property
     def times(self) -> NDArray[np.int64]:
@@ -150,7 +157,7 @@ class Performance:
 
     @cached_property
     def equity_curve(self) -> Curve:
-        return laid_out(len(self.times), self._curves.equity)
+        return self._curves.equity(self._curves.all_rows)
 
     @cached_property
     def period_returns(self) -> Curve:
@@ -263,15 +270,6 @@ class Performance:
     def _risk_free(self) -> float | Curve:
         return risk_free_returns(self.run.risk_free, self.times, self.periods_per_year)
 
-    @cached_property
-    def _risk_and_drawdown(self) -> tuple[Risk, Drawdown]:
-        """What a sweep asks of every trial, without the work of the summary."""
-        risk, drawdown, returns = Risk(), Drawdown(self.starting_equity), self._returns(self._risk_free)
-        for rows in blocks(len(self.times)):
-            risk.add(returns.take(self.equity_curve[rows]))
-            drawdown.add(self.equity_curve[rows])
-        return risk, drawdown
-
     @property
     def _rewarded_periods(self) -> float | None:
         """The bars in a year, unless nothing was ever held: interest alone is no reward for risk."""
@@ -306,7 +304,7 @@ class Performance:
         """The figures of the curves, in one pass."""
         benchmark, bars, per_year = self.benchmark, len(self.times), self.periods_per_year
         plain, own, other = self._returns(), self._returns(self._risk_free), self._returns(self._risk_free)
-        spread, risk, regression = Risk(), Risk(), Regression()
+        spread, risk, regression = Spread(), SpreadWithDownside(), Regression()
         drawdown, exposure, all_equity = Drawdown(self.starting_equity), AverageExposure(), 0.0
         for rows in blocks(bars):
             equity, net, gross = self._curves.values(rows)

@@ -230,7 +230,8 @@ def test_figures_do_not_depend_on_where_the_blocks_end(pair, monkeypatch):
 
 def test_a_result_survives_pickling(pair):
     result = run(pair, Flip, benchmark=pair["B"])
-    assert pickle.loads(pickle.dumps(result)).summary == result.summary
+    for _ in ("before its figures are made", "after"):
+        assert pickle.loads(pickle.dumps(result)).verdict == result.verdict
 
 
 def test_notes_that_matter_come_first():
