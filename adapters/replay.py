@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from engine.core.feed import Batch, FeedStatus
-from engine.live import tapes
 from engine.market.tape import Tape
 from engine.market.timeframes import MILLISECOND, format_timeframe
 
@@ -27,11 +26,11 @@ class ReplayFeed:
         return self._rules
 
     def history(self, count: int) -> Batch:
-        return tapes.cut(self._tape, 0, self._first_step)
+        return self._tape.between(0, self._first_step)
 
     def stream(self, after_ms: int | None) -> Iterator[Batch]:
         first = 0 if after_ms is None else int(self._tape.times.searchsorted(after_ms * MILLISECOND, "right"))
-        yield tapes.cut(self._tape, first, len(self._tape))
+        yield self._tape.between(first, len(self._tape))
 
     def close(self) -> None:
         pass

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -19,10 +20,10 @@ from engine.core.feed import Candle, Moment
 from engine.core.settings import broker_settings
 from engine.live import logs, tapes
 from engine.live.journal import Journal
+from engine.live.loop import Loop
 from engine.live.messages import Board
 from engine.live.plan import Choices, Plan, make_plan
-from engine.live.segments import open_desk
-from engine.live.session import Session
+from engine.live.segments import open_accounts
 from engine.live.sources import Source, open_source
 from engine.simulation import simulate
 
@@ -40,22 +41,22 @@ def plan_for(folder: Path, bars: int, strategies: list[str]) -> Plan:
 
 
 @contextmanager
-def opened(plan: Plan, source: Source) -> Iterator[Session]:
+def opened(plan: Plan, source: Source) -> Iterator[Loop]:
     stop = threading.Event()
-    with closing(Journal(plan.folder, write=True)) as journal:
-        yield Session(open_desk(plan, source, journal, stop), source.feed, journal, Board(folder=""), stop)
+    with closing(Journal(plan.folder, write=True)) as journal, open_accounts(plan, source, journal, stop) as accounts:
+        yield Loop(accounts, source.feed, journal, Board(folder=""), stop)
 
 
-def live_delays(session: Session, source: Source, count: int) -> list[float]:
+def live_delays(loop: Loop, source: Source, count: int) -> list[float]:
     """From being handed a closed candle until its orders are on disk."""
     assert source.file
     (series,), delays = source.file.series, []
-    session.publish = lambda seq: delays.append(time.perf_counter() - started)
-    for step in range(session.desk.until, session.desk.until + count):
+    loop.publish = lambda seq: delays.append(time.perf_counter() - started)
+    for step in range(loop.accounts.until, loop.accounts.until + count):
         bar, time_ms = series.bar(step), tapes.time_ms(source.file, step)
         candle = Candle(bar.symbol, time_ms, bar.open, bar.high, bar.low, bar.close, bar.volume)
         started = time.perf_counter()
-        session.take([Moment(time_ms, (candle,))], pace=1e-9)  # a pace gives each bar its own transaction
+        loop.take([Moment(time_ms, (candle,))], pace=1e-9)  # a pace gives each bar its own transaction
     return delays
 
 
@@ -81,9 +82,9 @@ def delay(folder: Path, strategies: list[str]) -> None:
     plan = plan_for(folder, 1000 + LIVE_BARS, strategies)
     source = open_source(plan, None, threading.Event())
     assert source.file
-    with opened(plan, source) as session:
-        session.take(tapes.cut(source.file, 0, 1000))
-        show_delays("after 1,000 bars", live_delays(session, source, LIVE_BARS))
+    with opened(plan, source) as loop:
+        loop.take(source.file.between(0, 1000))
+        show_delays("after 1,000 bars", live_delays(loop, source, LIVE_BARS))
     show_delays("a bare SQLite commit", bare_commits(folder / "bare.sqlite", LIVE_BARS))
 
 
@@ -92,12 +93,12 @@ def year(folder: Path, strategies: list[str]) -> None:
     plan = plan_for(folder, YEAR + LIVE_BARS, strategies)
     source, process = open_source(plan, None, threading.Event()), psutil.Process()
     assert source.file
-    tape, marks = tapes.cut(source.file, 0, YEAR), []
-    with opened(plan, source) as session:
-        session.publish = lambda seq: marks.append((session.desk.until, time.process_time(), process.memory_info().rss))
-        session.publish(0)
-        session.take(tape)
-        orders = sum(len(account.broker.orders) for account in session.desk.accounts)
+    tape, marks = source.file.between(0, YEAR), []
+    with opened(plan, source) as loop:
+        loop.publish = lambda seq: marks.append((loop.accounts.until, time.process_time(), process.memory_info().rss))
+        loop.publish(0)
+        loop.take(tape)
+        orders = sum(account.broker.account.order_count for account in loop.accounts)
     parts = [marks[index] for index in np.linspace(0, len(marks) - 1, PARTS + 1).astype(int)]
     per_bar = [f"{(later[1] - earlier[1]) / (later[0] - earlier[0]) * 1e6:.1f}" for earlier, later in pairwise(parts)]
     print(f"  CPU microseconds a bar, by sixth of the run: {', '.join(per_bar)}")
@@ -108,17 +109,17 @@ def year(folder: Path, strategies: list[str]) -> None:
     def backtest() -> None:
         settings = broker_settings(plan.config.broker)
         for strategy in make_strategies(plan.path, plan.config).values():
-            simulate(strategy, tapes.cut(tape, 0, YEAR), settings)
+            simulate(strategy, tape.between(0, YEAR), settings)
 
     def resume() -> None:
-        with opened(plan, Source(source.feed, source.market)):
+        with opened(plan, replace(source, file=None)):
             pass
 
     backtested, resumed = cpu_seconds(backtest, 1), cpu_seconds(resume, 1)
     print(f"  resuming {resumed:.2f} s; its backtest, from bars in memory, {backtested:.2f} s")
     print(f"  ratio {resumed / backtested:.2f} (target at most 3, {'met' if resumed <= 3 * backtested else 'MISSED'})")
-    with opened(plan, Source(source.feed, source.market)) as session:
-        show_delays("a live bar after that year", live_delays(session, source, 30))
+    with opened(plan, replace(source, file=None)) as loop:
+        show_delays("a live bar after that year", live_delays(loop, source, 30))
 
 
 if __name__ == "__main__":

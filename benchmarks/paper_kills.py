@@ -9,5 +9,6 @@ from tests.live.crashes import kill_repeatedly
 if __name__ == "__main__":
     kills = int(sys.argv[1]) if sys.argv[1:] else 100
     with tempfile.TemporaryDirectory() as folder:
-        bars, fills = kill_repeatedly(Path(folder), kills)
-    print(f"{kills} kills: {bars:,} timestamps and {fills:,} fills, each once and equal to the backtest's")
+        bars, fills, commands, alerts = kill_repeatedly(Path(folder), kills)
+    print(f"{kills} kills: {bars:,} timestamps, {fills:,} fills and {commands:,} commands, each once and as backtested")
+    print(f"{alerts:,} of those fills were told by alert, and none twice")

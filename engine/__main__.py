@@ -13,6 +13,7 @@ COMMANDS = {
     "train": ("engine.train", "train a PPO or DQN policy"),
     "paper": ("engine.paper", "paper-trade on live or replayed candles"),
     "monitor": ("engine.monitor", "watch a running paper account"),
+    "control": ("engine.control", "pause, resume, close or cancel in a paper run"),
     "data": ("engine.data.__main__", "download bars, or check a file"),
 }
 

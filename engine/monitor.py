@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from engine.cli import command_parser, run_command
 from engine.errors import UserError
 from engine.live.terminal import has_screen, stop_requests
+from engine.terminal import warn
 
 _POLL = 0.1  # seconds
 _POLLS_FOR_AN_ANSWER = 30
@@ -19,12 +19,18 @@ def main(arguments: list[str]) -> None:
     parser = command_parser(
         "monitor",
         "Show a running paper account. Without a terminal, print each of its messages as a JSON line, from the first.",
-        "candlebus monitor\n  candlebus monitor runs/paper-binance --json",
+        "candlebus monitor\n  candlebus monitor runs/paper-binance --json\n  candlebus monitor --web",
     )
     parser.add_argument("run", nargs="?", metavar="RUN", help="an address or a folder; by default your newest run")
     parser.add_argument("--json", action="store_true", help="print the messages, in a terminal too")
     parser.add_argument("--once", action="store_true", help="print what there is now, and exit")
+    parser.add_argument("--web", action="store_true", help="serve a page that updates itself, on this machine only")
+    parser.add_argument("--port", type=int, metavar="N", help="the page's port; by default a free one from 8711")
     options = parser.parse_args(arguments)
+    if options.web and (options.json or options.once):
+        raise UserError("--web serves a page until it is stopped, so it goes with neither --json nor --once")
+    if options.port is not None and not (options.web and 0 <= options.port < 2**16):
+        raise UserError("--port is the port for --web: up to 65535, or 0 for any free one")
     if options.overrides:
         raise UserError("the monitor reads no config, so --set has nothing to change; name a run's address or folder")
 
@@ -36,7 +42,12 @@ def main(arguments: list[str]) -> None:
             if not folders and options.once:
                 raise UserError("no paper run is going; start one with `candlebus paper`, or name its address")
             others = f"Showing the newest of {len(folders)} runs. Name another: {', '.join(map(str, folders[:-1]))}"
-            print(others if folders else "Waiting for a paper run to start.", file=sys.stderr)
+            warn(others if folders else "Waiting for a paper run to start.")
+        if options.web:
+            from engine.live.web import serve
+
+            serve(load_adapter("zeromq").subscribe(locator(options.run), "bar", prompt=False), options.port, stop)
+            return
         as_lines = options.json or not has_screen()
         subscriber = load_adapter("zeromq").subscribe(locator(options.run), None if as_lines else "heartbeat")
         try:
@@ -44,8 +55,6 @@ def main(arguments: list[str]) -> None:
                 _await_answer(subscriber, options.run or "the paper run", options.once, stop)
             show = _print_messages if as_lines else _show_board
             show(subscriber, options.once, stop)
-        except BrokenPipeError:  # as in `candlebus monitor | head`
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         finally:
             subscriber.close()
 
@@ -57,7 +66,7 @@ def _await_answer(subscriber: Any, run: str, once: bool, stop: threading.Event) 
             return
     if once:
         raise UserError(f"no answer from {run}; is it running?")
-    print(f"Waiting for {run} to answer.", file=sys.stderr)
+    warn(f"Waiting for {run} to answer.")
 
 
 def _print_messages(subscriber: Any, once: bool, stop: threading.Event) -> None:
@@ -73,17 +82,9 @@ def _print_messages(subscriber: Any, once: bool, stop: threading.Event) -> None:
 
 
 def _show_board(subscriber: Any, once: bool, stop: threading.Event) -> None:
-    from msgspec.structs import replace
-
-    from engine.live.messages import Board
     from engine.live.view import draw, live_view
 
-    def board() -> Board:
-        known: Board = subscriber.board or Board(folder="", detail="waiting for the run to answer")
-        if subscriber.board and subscriber.is_silent:
-            return replace(known, state="stale", detail="the run does not answer", now_ms=None)
-        return known
-
+    board = subscriber.shown_board
     with live_view(board) as view:
         while not (stop.is_set() or once or board().state in ("stopped", "finished")):
             subscriber.listen(_POLL)

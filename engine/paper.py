@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from engine.cli import command_parser, run_command
 from engine.errors import UserError
 from engine.live.terminal import has_screen, stop_requests
+from engine.terminal import show
 
 if TYPE_CHECKING:
     from engine.live.plan import Plan
@@ -53,7 +54,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     add("--pace", type=float, metavar="SECONDS", help="wait between the bars of a replay, to watch it")
     add("--out", type=Path, metavar="DIR", help="the journal's folder; by default runs/paper-NAME")
     add("--max-bars", type=int, metavar="N", help="stop after trading N more bars")
-    add("--new-segment", action="store_true", help="keep the accounts, and go on with changed strategies or settings")
+    add("--new-segment", action="store_true", help="go on after a change; only changed strategies start afresh")
     add("--verify", action="store_true", help="replay the journal as a backtest and compare; trade nothing")
     add("--no-report", action="store_true", help="skip report.html")
     options = parser.parse_args(arguments)
@@ -88,31 +89,35 @@ def _plan(options: argparse.Namespace) -> Plan:
 def _trade(plan: Plan, stop: threading.Event) -> int:
     from engine.core.feed import FeedStopped
     from engine.live import logs
-    from engine.live.runner import Runner
+    from engine.live.next_orders import next_orders_text
+    from engine.live.process import PaperProcess
     from engine.report.text import comparison_text
 
-    runner = Runner(plan, stop)
+    process = PaperProcess(plan, stop)
     with ExitStack() as stack:
         if has_screen():
             from engine.live.view import live_view, print_event
 
             to_file = [] if sys.stderr.isatty() else [logs.write_json_line]
-            view = live_view(runner.board)
+            view = live_view(process.board)
             view.start(refresh=True)
             stack.callback(view.stop)
             logs.log_to(partial(print_event, view.console), *to_file)
         else:
             logs.log_to(logs.write_json_line)
         try:
-            results = runner.run()
+            ending = process.run()
         except FeedStopped:
-            results = []
-    if not results:
-        print("Stopped before trading began.")
+            ending = None
+    if not ending:
+        show("Stopped before trading began.")
         return 0
-    print(comparison_text(results))
-    print(f"\nResults are in {plan.folder}\nThe same command resumes; add --verify to check it against a backtest.")
-    return int(all(account.halted for account in runner.board().accounts))
+    show(
+        comparison_text(ending.results),
+        f"Results are in {plan.folder}\nThe same command resumes; add --verify to check it against a backtest.",
+        *([] if ending.next_orders is None else [next_orders_text(ending.next_orders)]),
+    )
+    return int(all(account.halted for account in process.board().accounts))
 
 
 if __name__ == "__main__":

@@ -15,9 +15,12 @@ def open_publisher(addresses: list[str]) -> Publisher:
     return Publisher(addresses)
 
 
-def subscribe(locate: Locator, topic: str | None = None) -> Subscriber:
-    """To all of a run's messages, or to one topic. With "heartbeat" it keeps only the run's `board`."""
-    return Subscriber(locate, topic)
+def subscribe(locate: Locator, topic: str | None = None, *, prompt: bool = True) -> Subscriber:
+    """To all of a run's messages, or to one topic. With "heartbeat" it keeps only the run's `board`.
+
+    Unless it is `prompt`, it asks for messages after each heartbeat, and the run need not publish them as they come.
+    """
+    return Subscriber(locate, topic, prompt)
 
 
 def open_feed(locate: Locator, wanted: ExchangeSettings, stop: threading.Event) -> FollowerFeed:

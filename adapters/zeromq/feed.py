@@ -3,13 +3,16 @@
 import threading
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import structlog
+from msgspec.structs import replace
 
-from engine.core.feed import Candle, FeedStatus, FeedStopped, Moment
+from engine.core.feed import Batch, Candle, FeedStatus, FeedStopped, Moment
 from engine.data.exchange_settings import ExchangeSettings
 from engine.data.symbols import select
 from engine.errors import UserError
+from engine.live import tapes
 from engine.live.addresses import Locator
 from engine.live.messages import REPLAY, BarMessage, Market
 from engine.market.timeframes import MILLISECOND, format_timeframe, parse_timeframe
@@ -30,7 +33,7 @@ class FollowerFeed:
         self.status = FeedStatus()
         self._subscriber = subscriber = Subscriber(locate, "bar")
         self._stop = stop
-        self._unfinished: list[Candle] = []
+        self._unfinished: list[BarMessage] = []
         self._started_at = time.monotonic()
         try:
             while not (subscriber.board and subscriber.board.segment):
@@ -42,6 +45,7 @@ class FollowerFeed:
             self.close()
             raise
         self.symbols = self.market.symbols
+        self.status = FeedStatus(fee_source=self._leader.fee_source)
         self.timeframe = format_timeframe(self.market.bar_ms * MILLISECOND)
         self._on_time_from = subscriber.latest  # what was journaled before is late
 
@@ -57,7 +61,7 @@ class FollowerFeed:
             for key, value in self._leader.rules.items()
         }
 
-    def history(self, count: int) -> list[Moment]:
+    def history(self, count: int) -> Batch:
         subscriber, is_replay = self._subscriber, self.market.source == REPLAY
         last_ms = subscriber.board.last_ms if subscriber.board else None
         self._rewind(None if is_replay or last_ms is None else last_ms - _HISTORY_REACH * count * self.market.bar_ms)
@@ -66,11 +70,11 @@ class FollowerFeed:
             self._check_stop()
             bars += self._receive()
         if is_replay:
-            return self._moments([bar for bar in bars if bar.warmup])
-        moments = self._moments([bar for bar in bars if bar.seq <= self._on_time_from])
-        return moments[max(len(moments) - count, 0) :]
+            return self._batch(self._timestamps([bar for bar in bars if bar.warmup]))
+        timestamps = self._timestamps([bar for bar in bars if bar.seq <= self._on_time_from])
+        return self._batch(timestamps[max(len(timestamps) - count, 0) :])
 
-    def stream(self, after_ms: int | None) -> Iterator[list[Moment]]:
+    def stream(self, after_ms: int | None) -> Iterator[Batch]:
         subscriber = self._subscriber
         if after_ms is None and self.market.source != REPLAY and subscriber.board:
             after_ms = subscriber.board.last_ms
@@ -81,10 +85,10 @@ class FollowerFeed:
                 if self._stop.is_set() or self.status.state == "stale":
                     break
                 bars += self._receive()
-            moments = self._moments([bar for bar in bars if after_ms is None or bar.time_ms > after_ms])
-            if moments:
-                subscriber.after_ms = after_ms = moments[-1].time_ms
-            yield moments
+            timestamps = self._timestamps([bar for bar in bars if after_ms is None or bar.time_ms > after_ms])
+            if timestamps:
+                subscriber.after_ms = after_ms = timestamps[-1][0].time_ms
+            yield self._batch(timestamps)
             if subscriber.has_ended and subscriber.board and subscriber.board.state == "finished":
                 return
 
@@ -114,28 +118,28 @@ class FollowerFeed:
             self._report(FeedStatus())
         return [message for message in messages if isinstance(message, BarMessage)]
 
-    def _moments(self, bars: list[BarMessage]) -> list[Moment]:
-        moments = []
+    def _timestamps(self, bars: list[BarMessage]) -> list[list[BarMessage]]:
+        """Those that `bars` complete, each later than the one before: a new segment may journal its history again."""
+        whole: list[list[BarMessage]] = []
         for bar in bars:
             if self._unfinished and self._unfinished[0].time_ms != bar.time_ms:
-                self._unfinished.clear()  # it was of a journal that is gone
-            if bar.symbol in self.symbols:
-                self._unfinished.append(
-                    Candle(bar.symbol, bar.time_ms, bar.open, bar.high, bar.low, bar.close, bar.volume)
-                )
+                self._unfinished = []  # it was of a journal that is gone
+            if bar.symbol in self.symbols and not (whole and bar.time_ms <= whole[-1][0].time_ms):
+                self._unfinished.append(bar)
             if bar.last and self._unfinished:
-                found = {candle.symbol: candle for candle in self._unfinished}
-                late = self._is_late(bar)
-                moments.append(Moment(bar.time_ms, tuple(found[one] for one in self.symbols if one in found), late))
-                self._unfinished.clear()
-        return moments
+                whole.append(self._unfinished)
+                self._unfinished = []
+        return whole
+
+    def _batch(self, timestamps: list[list[BarMessage]]) -> Batch:
+        if self.market.source == REPLAY:  # whose bars may have any columns
+            return tapes.of_messages([bar for bars in timestamps for bar in bars], self.market)
+        return [Moment(bars[0].time_ms, tuple(map(_candle, bars)), self._is_late(bars[-1])) for bars in timestamps]
 
     def _is_late(self, bar: BarMessage) -> bool:
         board = self._subscriber.board
         is_overtaken = bool(board and board.last_ms is not None and board.last_ms > bar.time_ms)
-        return self.market.source != REPLAY and (
-            bar.late or bar.warmup or is_overtaken or bar.seq <= self._on_time_from
-        )
+        return bar.late or bar.warmup or is_overtaken or bar.seq <= self._on_time_from
 
     def _report(self, status: FeedStatus) -> None:
         if status.state != self.status.state and status.state != "retrying":
@@ -143,13 +147,18 @@ class FollowerFeed:
                 log.warning("stale data", detail=status.detail)
             else:
                 log.info("data is fresh again")
-        self.status = status
+        self.status = replace(self.status, state=status.state, detail=status.detail)
 
     def _check_stop(self) -> None:
         if self._stop.is_set():
             raise FeedStopped
         if self._subscriber.is_silent and time.monotonic() - self._started_at > 3:
             self._report(FeedStatus("stale", "waiting for the followed run to answer"))
+
+
+def _candle(bar: BarMessage) -> Candle:
+    perpetual: dict[str, Any] = bar.extra or {}
+    return Candle(bar.symbol, bar.time_ms, bar.open, bar.high, bar.low, bar.close, bar.volume, **perpetual)
 
 
 def _market_within(offered: Market, wanted: ExchangeSettings) -> Market:
@@ -160,7 +169,8 @@ def _market_within(offered: Market, wanted: ExchangeSettings) -> Market:
         asked = " ".join(filter(None, [wanted.exchange, wanted.timeframe]))
         raise UserError(f"the followed run is on {offered}, but this one asks for {asked}; make the two agree")
     symbols = select(offered.symbols, wanted.symbols, "the followed run", stated=offered.symbols)
-    return Market(offered.source, tuple(symbols), offered.bar_ms)
+    columns = {symbol: own for symbol, own in offered.columns.items() if symbol in symbols}
+    return replace(offered, symbols=tuple(symbols), columns=columns, watch=())
 
 
 def _offers(offered: Market, market: Market) -> bool:

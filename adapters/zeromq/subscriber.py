@@ -23,7 +23,7 @@ class _Versioned(msgspec.Struct):
 
 
 class Subscriber:
-    def __init__(self, locate: Locator, topic: str | None = None) -> None:
+    def __init__(self, locate: Locator, topic: str | None = None, prompt: bool = True) -> None:
         self.board: Board | None = None
         self.run = b""
         self.cursor = 0  # every message up to this number has been given out
@@ -32,6 +32,7 @@ class Subscriber:
         self.heard_at = -float("inf")
         self._locate = locate
         self._topic = topic
+        self._prompt = prompt and topic != "heartbeat"
         self._context = zmq.Context()
         self._context.setsockopt(zmq.LINGER, 0)
         self._context.setsockopt(zmq.MAXMSGSIZE, _LARGEST_FRAME)
@@ -49,6 +50,14 @@ class Subscriber:
     def has_ended(self) -> bool:
         """The run has stopped cleanly, and all that it said has been given out."""
         return bool(self.board and self.board.state in ("stopped", "finished") and self.cursor >= self.latest)
+
+    def shown_board(self) -> Board:
+        """The latest, or one that says why there is none."""
+        if self.board is None:
+            return Board(folder="", detail="waiting for the run to answer")
+        if self.is_silent and self.board.state not in ("stopped", "finished"):
+            return msgspec.structs.replace(self.board, state="stale", detail="the run does not answer", now_ms=None)
+        return self.board
 
     def listen(self, timeout: float) -> None:
         """Keep `board` and `latest` up to date, and leave the messages for later."""
@@ -88,7 +97,7 @@ class Subscriber:
             old.close()
         socket = self._context.socket(kind)
         if kind == zmq.SUB:
-            socket.subscribe(b"heartbeat" if self._topic == "heartbeat" else b"")  # a gap shows only among all numbers
+            socket.subscribe(b"" if self._prompt else b"heartbeat")  # a gap shows only among all numbers
         try:
             socket.connect(address)
         except zmq.ZMQError as error:
@@ -125,8 +134,11 @@ class Subscriber:
 
     def _take_heartbeat(self, run: bytes, body: bytes) -> None:
         address = self._links[zmq.SUB][0]
-        if (version := msgspec.json.decode(body, type=_Versioned).version) > WIRE_VERSION:
-            raise UserError(f"{address} sends version {version} messages, and this Candlebus reads {WIRE_VERSION}")
+        if (version := msgspec.json.decode(body, type=_Versioned).version) != WIRE_VERSION:
+            raise UserError(
+                f"{address} sends version {version} messages, and this Candlebus reads {WIRE_VERSION}; "
+                "run the same release at both ends"
+            )
         heartbeat = msgspec.json.decode(body, type=Heartbeat)
         if not 0 < heartbeat.replay_port < 2**16:
             return

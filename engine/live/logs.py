@@ -17,14 +17,14 @@ _LOGGED_FILLS = 200  # of one transaction in a replay
 
 
 def write_json_line(facts: dict[str, Any]) -> None:
-    with suppress(OSError):  # a log that cannot be written is no reason to stop trading
+    with suppress(OSError, ValueError, TypeError):  # a log that cannot be written is no reason to stop trading
         sys.stderr.write(json.dumps(facts, default=str) + "\n")
 
 
 def log_to(*writers: Callable[[dict[str, Any]], None]) -> None:
     def deliver(_logger: object, _method: str, facts: Any) -> Any:
         for write in writers:
-            write({key: facts[key] for key in ("timestamp", "level", "event")} | facts)
+            write({key: facts.get(key, "") for key in ("timestamp", "level", "event")} | facts)
         raise structlog.DropEvent
 
     structlog.configure(
@@ -33,19 +33,11 @@ def log_to(*writers: Callable[[dict[str, Any]], None]) -> None:
     )
 
 
-def committed(told: Sequence[Message], fills: Sequence[FillMessage]) -> None:
+def committed(told: Sequence[Message]) -> None:
     """One timestamp is logged whole. Of a replay's many, only the fills, unless those are too many to read."""
     bars = [message for message in told if type(message) is BarMessage and message.last]
-    for message in told if len(bars) == 1 else fills if len(fills) <= _LOGGED_FILLS else ():
+    fills = [message for message in told if type(message) is FillMessage]
+    for message in told if len(bars) <= 1 else fills if len(fills) <= _LOGGED_FILLS else ():
         log.info(topic_of(type(message)), **msgspec.structs.asdict(message))
     if len(bars) > 1:
         log.info("replayed", bars=len(bars), fills=len(fills), time_ms=bars[-1].time_ms)
-
-
-def halted(strategy: str, error: str, traceback: str) -> None:
-    hint = "its open orders keep working; mend it and add --new-segment to restart it"
-    log.error("strategy halted", strategy=strategy, error=error, hint=hint, traceback=traceback)
-
-
-def note(strategy: str, text: str) -> None:
-    log.info("note", strategy=strategy, note=text)

@@ -8,19 +8,39 @@ from typing import Annotated, Any, Final, Literal
 import msgspec
 
 from engine.core.settings import BrokerSettings
-from engine.market.timeframes import MILLISECOND, format_timeframe
+from engine.market.calendars import UTC_DAYS, Calendar
+from engine.market.series import as_datetime
+from engine.market.timeframes import DAY, MILLISECOND, MINUTE, format_timeframe
 
-WIRE_VERSION: Final = 1
+WIRE_VERSION: Final = 2
 REPLAY: Final = "replay"
+BEFORE_ANY_BAR: Final = -(2**62)  # in place of the last bar's time, when there is none
+
+ColumnKinds = dict[str, Literal["number", "text"]]
 
 
 class Market(msgspec.Struct, frozen=True):
     source: str  # an exchange's id, or REPLAY
     symbols: tuple[str, ...]
     bar_ms: int
+    columns: dict[str, ColumnKinds] = {}  # of the symbols that have more than prices and volume
+    watch: tuple[str, ...] = ()
+    calendar: Calendar = UTC_DAYS
+
+    def has_bars_of(self, other: "Market") -> bool:
+        return (self.source, self.symbols, self.bar_ms) == (other.source, other.symbols, other.bar_ms)
 
     def __str__(self) -> str:
         return f"{self.source} {', '.join(self.symbols)} {format_timeframe(self.bar_ms * MILLISECOND)}"
+
+    def time_text(self, time_ms: int) -> str:
+        """A time in UTC, as exact as these bars need."""
+        length = self.bar_ms * MILLISECOND
+        pattern = "%Y-%m-%d" if length >= DAY else "%Y-%m-%d %H:%M" if length >= MINUTE else "%Y-%m-%d %H:%M:%S"
+        return format(as_datetime(time_ms * MILLISECOND), pattern)
+
+
+Extra = dict[str, float | bool | str | None]
 
 
 class BarMessage(msgspec.Struct, frozen=True, gc=False, tag="bar"):
@@ -35,6 +55,13 @@ class BarMessage(msgspec.Struct, frozen=True, gc=False, tag="bar"):
     warmup: bool
     late: bool
     last: bool  # of its timestamp
+    extra: Extra | None = None  # its other columns, such as `funding`
+
+
+class DelistingMessage(msgspec.Struct, frozen=True, gc=False, tag="delisting"):
+    seq: int
+    time_ms: int
+    symbol: str
 
 
 class OrderMessage(msgspec.Struct, frozen=True, gc=False, tag="order"):
@@ -72,6 +99,18 @@ class FillMessage(msgspec.Struct, frozen=True, gc=False, tag="fill"):
     late: bool
 
 
+class PaymentMessage(msgspec.Struct, frozen=True, gc=False, tag="payment"):
+    """A change to the cash or to a position that no order made."""
+
+    seq: int
+    time_ms: int
+    strategy: str
+    kind: str  # funding, interest, dividend or split
+    symbol: str  # empty for interest
+    amount: float  # received; negative if paid
+    position: float  # what it left
+
+
 class EquityMessage(msgspec.Struct, frozen=True, gc=False, tag="equity"):
     seq: int
     time_ms: int
@@ -83,8 +122,19 @@ class EquityMessage(msgspec.Struct, frozen=True, gc=False, tag="equity"):
 class HaltMessage(msgspec.Struct, frozen=True, gc=False, tag="halt"):
     seq: int
     strategy: str
-    bars: int  # how many of the segment's timestamps it was told of
+    bars: int  # how many timestamps it was told of since it last started afresh
     error: str
+
+
+class CommandMessage(msgspec.Struct, frozen=True, gc=False, tag="command"):
+    """What the run's owner asked for with `candlebus control`."""
+
+    seq: int
+    after_ms: int  # it takes effect once a bar of this time or later has been traded
+    id: str
+    action: str
+    strategy: str  # empty for all
+    symbol: str  # empty for all
 
 
 class SegmentMessage(msgspec.Struct, frozen=True, tag="segment"):
@@ -96,10 +146,12 @@ class SegmentMessage(msgspec.Struct, frozen=True, tag="segment"):
     rules: dict[str, Any]  # the market's own `[broker]` keys when the segment opened
     broker: BrokerSettings
     strategies: tuple[str, ...]
+    fee_source: str = ""  # of the fees among the rules
 
 
-Outcome = OrderMessage | FillMessage | EquityMessage
-Message = BarMessage | OrderMessage | FillMessage | EquityMessage | HaltMessage | SegmentMessage
+Outcome = OrderMessage | FillMessage | PaymentMessage | EquityMessage
+Message = BarMessage | DelistingMessage | Outcome | HaltMessage | CommandMessage | SegmentMessage
+Topic = Literal["bar", "delisting", "order", "fill", "payment", "equity", "halt", "command", "segment"]
 State = Literal["starting", "live", "stale", "retrying", "stopped", "finished"]
 
 
@@ -107,33 +159,45 @@ def topic_of(kind: type[msgspec.Struct]) -> str:
     return str(kind.__struct_config__.tag)
 
 
+class PositionView(msgspec.Struct, frozen=True, gc=False):
+    qty: float
+    entry_price: float
+    profit: float  # in money, before fees
+
+
 class AccountView(msgspec.Struct, frozen=True):
     strategy: str
     equity: float
     starting_equity: float
     cash: float
-    positions: dict[str, float]
+    positions: dict[str, PositionView]
     fills: int
+    latest_fills: list[FillMessage]
     open_orders: int
-    orders: list[OrderMessage]  # the oldest few of the open ones
+    orders: list[OrderMessage]  # the oldest of the open ones
+    payments: dict[str, float]  # the total received, by kind
+    decision: str  # the strategy's `latest_decision`
     notes: list[str]
     halted: str  # the error, if it is
+    paused: list[str]  # symbols
+    waiting: list[CommandMessage]  # for the bar under way to close
 
 
 class Board(msgspec.Struct, frozen=True, kw_only=True):
-    """A run at a glance: what the live view draws."""
+    """A run at a glance: what the live views draw."""
 
     folder: str
     state: State = "starting"
     detail: str = ""
     address: str = ""
     segment: SegmentMessage | None = None
-    bars: int = 0  # timestamps traded in this segment
+    fees: str = ""  # those in force, and their source
+    notes: list[str] = []
+    bars: int = 0  # timestamps traded
     last_ms: int | None = None
     now_ms: int | None = None  # by the exchange's clock
     prices: dict[str, float] = {}
     accounts: list[AccountView] = []
-    fills: list[FillMessage] = []  # the latest few
 
 
 class Heartbeat(msgspec.Struct, frozen=True, tag="heartbeat"):
@@ -150,7 +214,7 @@ class Request(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Asks for the messages that follow number `after`."""
 
     after: _Number = 0
-    topic: Literal["bar", "order", "fill", "equity", "halt", "segment"] | None = None
+    topic: Topic | None = None
     after_ms: _Number | None = None  # skip on to the first bar that is later than this
 
 

@@ -1,80 +1,110 @@
-"""The files of a stopped paper run: the backtest's, and the bars to repeat it with."""
+"""What a stopped paper run leaves: the backtest's files, the bars to repeat it with, and the next day's orders."""
 
 import dataclasses
-import shutil
-from pathlib import Path
+import threading
+from contextlib import ExitStack
 
 import msgspec
 import pandas as pd
 
-from engine.errors import UserError
-from engine.live import tapes
-from engine.live.carrying import first_cash
-from engine.live.desk import Desk
+from engine.config import named_files
+from engine.live.accounts import Account, Accounts, strategy_makers
 from engine.live.journal import Journal
-from engine.live.messages import REPLAY, SegmentMessage
+from engine.live.messages import REPLAY
+from engine.live.next_orders import next_orders
+from engine.live.plan import Plan
+from engine.live.recovery import Replay
+from engine.live.sources import Source
 from engine.market.tape import Tape
-from engine.outputs import ResultFolder
+from engine.market.timeframes import DAY
+from engine.outputs import ResultFolder, json_bytes
 from engine.report.files import write_csv, write_tables
 from engine.result import Result
 from engine.simulation import result_of
+from engine.terminal import counted
 
-_FILES = ("summary.json", "report.html", "bars.csv", "warmup.csv", "broker.json")
-
-
-def results_of(desk: Desk, journal: Journal, notes: list[str]) -> list[Result]:
-    """As if the bars ended here. What `on_stop` does is in these, as in a backtest, but never in the journal."""
-    segment = desk.segment
-    traded = tapes.cut(desk.tape, 0, desk.until)
-    late = pd.to_datetime(sorted(journal.late_times(segment.recipe.first_seq)), unit="ms", utc=True)
-    results = []
-    for account in desk.accounts:
-        account.stop()
-        result = dataclasses.replace(result_of(account.trader, account.name), tape=traded)
-        result.notes[:0] = notes
-        if segment.message.number > 1:
-            result.notes.append(f"These figures are of segment {segment.message.number} alone.")
-        if account.name in segment.recipe.openings:
-            cash = first_cash(account.name, journal.segments())
-            made = account.broker.equity() / cash - 1
-            result.notes.append(f"Over all segments, the account has made {made:+,.2%} on its first {cash:,.2f}.")
-        if halt := account.halt:
-            result.notes.append(f"Halted after {halt.bars:,} bar{'s' * (halt.bars != 1)} by {halt.error}")
-        if segment.message.market.source != REPLAY:
-            result.fills["late"] = result.fills["time"].isin(late)
-            if late_fills := int(result.fills["late"].sum()):
-                result.notes.append(f"Fills on bars that came late, after downtime or an outage: {late_fills:,}.")
-        results.append(result)
-    return results
+_FILES = ("summary.json", "bars.csv", "warmup.csv", "broker.json")
 
 
-def write_files(results: list[Result], desk: Desk, folder: Path, report: bool) -> None:
-    with ResultFolder(folder, "paper run").writing() as scratch:
+@dataclasses.dataclass(frozen=True)
+class Ending:
+    results: list[Result]
+    next_orders: pd.DataFrame | None  # for a file of daily or longer bars
+
+
+def result_folder(plan: Plan) -> ResultFolder:
+    inputs = named_files(plan.path, plan.config)
+    if replay := plan.choices.replay:
+        inputs += replay.expanduser().glob("*") if replay.expanduser().is_dir() else [replay.expanduser()]
+    return ResultFolder(plan.folder, "paper run", inputs)
+
+
+def check_folder(plan: Plan) -> None:
+    """Now, and not after months of trading."""
+    tables = [f"{entry.label}/{name}.csv" for entry in plan.config.strategies for name in ("fills", "orders")]
+    result_folder(plan).check([*_FILES, *tables, *["report.html"] * plan.choices.report])
+
+
+def finish(plan: Plan, source: Source, accounts: Accounts, journal: Journal) -> Ending:
+    """As if the bars ended here. What `on_stop` does is in the results, as in a backtest, but never in the journal."""
+    segment, traded = accounts.segment.message, accounts.tape.between(0, accounts.until)
+    is_end_of_day = segment.market.source == REPLAY and traded.bar_length >= DAY
+    orders = _next_orders(plan, accounts, journal) if is_end_of_day else None
+    results = [_result(plan, source, account, traded, journal) for account in accounts]
+
+    first = min(account.first_step for account in accounts)
+    with result_folder(plan).writing() as scratch:
         write_tables(results, scratch)
-        write_csv(_bars_table(tapes.cut(desk.tape, 0, desk.first_step)), scratch / "warmup.csv")
-        write_csv(_bars_table(tapes.cut(desk.tape, desk.first_step, desk.until)), scratch / "bars.csv")
-        settings = msgspec.json.encode(desk.segment.message.broker)
-        (scratch / "broker.json").write_bytes(msgspec.json.format(settings) + b"\n")
-        if report and desk.until > desk.first_step:
+        write_csv(_bars_table(traded.between(0, first)), scratch / "warmup.csv")
+        write_csv(_bars_table(traded.between(first, len(traded))), scratch / "bars.csv")
+        (scratch / "broker.json").write_bytes(json_bytes(msgspec.to_builtins(segment.broker)))
+        if orders is not None:
+            write_csv(orders, scratch / "next_orders.csv")
+        if plan.choices.report and (reported := [one for one in results if len(one.index)]):
             from engine.report.page import write_report
 
-            write_report(results, scratch / "report.html", title=f"Paper trading on {desk.segment.message.market}")
+            write_report(reported, scratch / "report.html", title=f"Paper trading on {segment.market}")
+    return Ending(results, orders)
 
 
-def shelve_files(folder: Path, closed: SegmentMessage) -> None:
-    """Move a closed segment's files to where the next one's will not replace them."""
-    shelf = folder / f"segment-{closed.number}"
-    try:
-        for name in (*_FILES, *closed.strategies):
-            if (folder / name).exists():
-                shelf.mkdir(exist_ok=True)
-                shutil.rmtree(shelf / name, ignore_errors=True)  # shelved once before, by a start that then failed
-                (folder / name).replace(shelf / name)
-    except OSError as error:
-        raise UserError(f"cannot write to {shelf}: {error.strerror or error}") from None
+def _next_orders(plan: Plan, accounts: Accounts, journal: Journal) -> pd.DataFrame:
+    makers = strategy_makers(plan.config.strategies, plan.path.parent)
+    with ExitStack() as stack:
+
+        def copy_of(account: Account) -> Account:
+            tape = accounts.tape.between(0, accounts.until)
+            replay = Replay(journal, accounts.segment.message, tape, journal.last_seq, threading.Event(), stack)
+            return replay.resumed(account.name, makers[account.name], account.start, account.checkpoint())
+
+        return next_orders(accounts, copy_of)
+
+
+def _result(plan: Plan, source: Source, account: Account, traded: Tape, journal: Journal) -> Result:
+    account.stop()
+    start = account.start
+    result = dataclasses.replace(result_of(account.trader, account.name, run=source.run), tape=traded)
+    result.notes[:] = dict.fromkeys([*source.notes, *source.feed.status.notes, *plan.config.notes, *result.notes])
+    if start.segment > 1:
+        result.notes.append(f"These figures begin with segment {start.segment}.")
+    if start.carried:
+        made = result.final_equity / start.cash - 1
+        result.notes.append(f"Over all segments, the account has made {made:+,.2%} on its first {start.cash:,.2f}.")
+    if start.keeps_fills:
+        result.notes.append("Its first fills are kept as version 0.1 made them, under another fill rule.")
+    if start.changes:
+        result.notes.append("The [broker] settings were changed during the run; each fill had those of its time.")
+    if halt := account.halt:
+        result.notes.append(f"Halted after {counted(halt.bars, 'bar')} by {halt.error}")
+    if source.market.source != REPLAY:
+        late = pd.to_datetime(sorted(journal.late_times(start.seq)), unit="ms", utc=True)
+        result.fills["late"] = result.fills["time"].isin(late)
+        if late_fills := int(result.fills["late"].sum()):
+            result.notes.append(f"Fills on bars that came late, after downtime or an outage: {late_fills:,}.")
+    return result
 
 
 def _bars_table(tape: Tape) -> pd.DataFrame:
-    frames = [series.frame().reset_index().assign(symbol=series.symbol) for series in tape.series]
-    table = pd.concat(frames, ignore_index=True).sort_values("time", kind="stable") if len(frames) > 1 else frames[0]
-    return table[["time", "symbol", "open", "high", "low", "close", "volume"]]
+    frames = [series.frame().reset_index() for series in tape.series]
+    for frame, symbol in zip(frames, tape.symbols, strict=True):
+        frame.insert(1, "symbol", symbol)
+    return pd.concat(frames, ignore_index=True).sort_values("time", kind="stable") if len(frames) > 1 else frames[0]

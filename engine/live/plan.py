@@ -14,7 +14,7 @@ from engine.plugins import SHIPPED, plugin_name, split_reference
 
 DEFAULT_CONFIG = SHIPPED / "configs" / "binance.toml"
 
-_SYMBOL_RULES = ("tick", "lot", "min_notional")
+_SYMBOL_RULES = ("tick", "lot", "min_notional", "min_qty")
 _EXCHANGE_RULES = ("maker_fee", "taker_fee", *_SYMBOL_RULES)
 _LONGEST_FOLDER_NAME = 120
 
@@ -47,12 +47,17 @@ class Plan:
     folder: Path
     shipped: Config | None  # the shipped config as it stands, if that is the one in use
 
+    @property
+    def is_shipped(self) -> bool:
+        """Whether the config comes with Candlebus, and so may change with a release."""
+        return bool(self.shipped) or self.path.resolve().is_relative_to(DEFAULT_CONFIG.parent)
+
     def broker_keys(self, market: Market) -> dict[str, Any]:
         """The config's `[broker]`. The shipped one pins one market's rules, and another market keeps its own."""
         keys = dict(self.config.broker)
         if self.shipped and market.source != REPLAY:
             foreign: Sequence[str] = ()
-            if market.source != self.shipped.data.exchange:
+            if market.source != self.shipped.data.exchange or market.columns:  # a perpetual has other fees
                 foreign = _EXCHANGE_RULES
             elif market.symbols != self.shipped.data.symbols:
                 foreign = _SYMBOL_RULES

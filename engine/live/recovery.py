@@ -1,127 +1,162 @@
-"""Trades a segment's journaled bars again, as a backtest does, and holds the outcome against the journal.
+"""Trades an account's journaled bars again, as a backtest does, and holds the outcome against the journal.
 
 That is how a strategy's state comes back without being stored, and how a run is verified.
 """
 
+import math
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from itertools import zip_longest
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import count, zip_longest
+from typing import get_args
 
-import msgspec
+from msgspec.structs import astuple, replace
 
 from engine.core.feed import FeedStopped
-from engine.core.strategy import Strategy
 from engine.live import tapes
-from engine.live.account import Halt
-from engine.live.desk import Desk
-from engine.live.journal import Journal, Segment
-from engine.live.messages import EquityMessage, FillMessage, HaltMessage, OrderMessage, Outcome, topic_of
+from engine.live.accounts import Account, Halt, Maker
+from engine.live.earlier_rules import keep_fills
+from engine.live.journal import Checkpoint, Journal, Start
+from engine.live.messages import (
+    CommandMessage,
+    EquityMessage,
+    FillMessage,
+    HaltMessage,
+    OrderMessage,
+    Outcome,
+    PaymentMessage,
+    SegmentMessage,
+)
 from engine.market.series import as_datetime
+from engine.market.tape import Tape
 from engine.market.timeframes import MILLISECOND
 
-Strategies = Callable[[], Mapping[str, Strategy]]  # makes new instances
-
 _STEPS_BETWEEN_STOP_CHECKS = 16_384
-_NOT_COMPARED = ("seq", "late")
 
 
 class Difference(Exception):
     """The first thing that the journal and the backtest disagree on."""
 
 
-class Rerun:
-    def __init__(
-        self, journal: Journal, segment: Segment, through: int, strategies: Strategies, stop: threading.Event
-    ) -> None:
-        self._journal = journal
-        self._segment = segment
-        self._span = (segment.recipe.first_seq, through)
-        self._strategies = strategies
-        self._stop = stop
-        self.tape = journal.tape(segment, through)
-        self._halts = {halt.strategy: Halt(halt.bars, halt.error) for halt in journal.read(HaltMessage, *self._span)}
+@dataclass(frozen=True)
+class Replay:
+    """Of the journal up to message `through`, whose bars are `tape`, under the settings of `segment`."""
 
-    def resumed(self) -> Desk:
-        """The desk as the journal left it. Checksums decide if they agree; otherwise every message does."""
-        if len(self.tape) > self._segment.recipe.first_step:
-            desk = self._new_desk()
-            for until in self._stretches(desk):
-                desk.until = until
-                for account in desk.accounts:
-                    account.advance(until)
-            for account in desk.accounts:
-                account.skip_reports()
-            stored = self._journal.checkpoints()
-            if all(
-                account.halt == self._halts.get(account.name) and account.checkpoint() == stored.get(account.name)
-                for account in desk.accounts
-            ):
-                return desk
-        return self.compared()
+    journal: Journal
+    segment: SegmentMessage
+    tape: Tape
+    through: int
+    stop: threading.Event
+    stack: ExitStack  # which closes the accounts
 
-    def compared(self) -> Desk:
-        """The same desk, with each order, fill and equity compared on the way. Raises `Difference`."""
-        desk = self._new_desk()
-        journaled = self._journal.messages((OrderMessage, FillMessage, EquityMessage), *self._span)
-        for was, now in zip_longest(journaled, self._outcomes(desk)):
-            if was is None or now is None or _facts(was) != _facts(now):
-                raise Difference(_describe(was, now))
-        return desk
+    def resumed(self, name: str, make: Maker, start: Start, stored: Checkpoint | None) -> Account:
+        """The account as the journal left it. A checksum decides if it agrees; otherwise every message does."""
+        if tapes.time_ms(self.tape, len(self.tape) - 1) > max(start.after_ms, start.kept_ms):
+            account, halt = self._started(name, make, start, in_bulk=True)
+            for until in self._stretches(account, halt):
+                account.advance(until)
+            account.skip_reports()
+            if account.halt == halt and account.checkpoint() == stored:
+                account.trader.is_replaying = False
+                return account
+            account.close()
+        return self.compared(name, make, start)
 
-    def _new_desk(self) -> Desk:
-        desk = Desk(self._segment, tapes.cut(self.tape, 0, self._ends()[0]), self._strategies())
-        desk.halts_told = set(self._halts)
-        return desk
+    def compared(self, name: str, make: Maker, start: Start) -> Account:
+        """The same account, with each order, fill, payment and equity compared on the way. Raises `Difference`."""
+        account, halt = self._started(name, make, start, in_bulk=False)
+        sides = (_comparable(side, start) for side in (self._journaled(name, start), self._outcomes(account, halt)))
+        try:
+            for was, now in zip_longest(*sides):
+                if was is None or now is None or _first_unequal_field(was, now, start):
+                    raise Difference(_describe(was, now, start))
+        except Difference:
+            account.close()
+            raise
+        account.trader.is_replaying = False
+        return account
 
-    def _ends(self) -> list[int]:
-        """The tape is given in pieces that end at each halt, since an indicator may fail on the bars after it."""
-        first_step = self._segment.recipe.first_step
-        return sorted({len(self.tape), *(first_step + halt.bars for halt in self._halts.values())})
+    def _journaled(self, name: str, start: Start) -> Iterator[Outcome]:
+        return self.journal.messages(get_args(Outcome), start.seq, self.through, name)
 
-    def _stretches(self, desk: Desk) -> Iterator[int]:
-        """Steps for the caller to trade up to. In between, strategies are halted where the journal halted them."""
-        for end in self._ends():
-            if end > len(desk.tape):
-                desk.extend(tapes.cut(self.tape, len(desk.tape), end))
-            while desk.until < end:
-                if self._stop.is_set():
-                    raise FeedStopped
-                yield min(desk.until + _STEPS_BETWEEN_STOP_CHECKS, end)
-            for account in desk.accounts:
-                halt = self._halts.get(account.name)
-                if halt and desk.first_step + halt.bars == end:
-                    account.silence(halt)
+    def _started(self, name: str, make: Maker, start: Start, in_bulk: bool) -> tuple[Account, Halt | None]:
+        halts = self.journal.read(HaltMessage, start.seq, self.through, name)
+        halt = Halt(halts[0].bars, halts[0].error) if halts else None
+        # An indicator may fail on the bars after a halt, so those are given later.
+        tape = self.tape.between(0, tapes.step_after(self.tape, start.after_ms) + halt.bars) if halt else self.tape
+        account = Account(name, make(), tape, self.segment.broker, start)
+        self.stack.callback(account.close)
+        account.halt_is_journaled, account.trader.is_replaying = bool(halt), True
+        for command in self.journal.read(CommandMessage, start.seq, self.through):
+            account.receive(command)
+        if start.keeps_fills:
+            keep_fills(account.broker, self._journaled(name, start), start.kept_ms)
+        account.begin(in_bulk)
+        return account, halt
 
-    def _outcomes(self, desk: Desk) -> Iterator[Outcome]:
-        self._check_halts(desk)
-        for until in self._stretches(desk):
-            while desk.until < until:
-                told = desk.step(late=False)
-                self._check_halts(desk)
-                yield from told
+    def _stretches(self, account: Account, halt: Halt | None) -> Iterator[int]:
+        """Steps for the caller to trade up to. In between, the strategy is halted where the journal halted it."""
+        yield from self._up_to_the_end(account)
+        if halt:
+            account.silence(halt)
+            tapes.append(account.tape, self.tape.between(len(account.tape), len(self.tape)))
+            account.take_bars()
+            yield from self._up_to_the_end(account)
 
-    def _check_halts(self, desk: Desk) -> None:
-        for account in desk.accounts:
-            if account.halt:
-                journaled = self._halts.get(account.name)
-                if not journaled or journaled.bars != account.halt.bars:
+    def _up_to_the_end(self, account: Account) -> Iterator[int]:
+        yield account.until  # for the commands that are due before any bar
+        while account.until < len(account.tape):
+            if self.stop.is_set():
+                raise FeedStopped
+            yield min(account.until + _STEPS_BETWEEN_STOP_CHECKS, len(account.tape))
+
+    def _outcomes(self, account: Account, halt: Halt | None) -> Iterator[Outcome]:
+        seqs = count()
+        for until in self._stretches(account, halt):
+            told = account.obey(seqs)
+            while True:
+                if account.halt and not (halt and halt.bars == account.halt.bars):
                     raise Difference(f"{account.name} now raises {account.halt.error}")
+                yield from told
+                if account.until == until:
+                    break
+                told = account.step(seqs, late=False)
 
 
-def _facts(message: Outcome) -> tuple[object, ...]:
-    values = msgspec.structs.astuple(message)
-    return values[1:-1] if type(message) is FillMessage else values[1:]
+def _comparable(outcomes: Iterable[Outcome], start: Start) -> Iterator[Outcome]:
+    """Version 0.1 journaled no payments, worded its reasons otherwise, and could repeat an unchanged order."""
+    orders: dict[int, tuple[object, ...]] = {}
+    for outcome in outcomes:
+        if outcome.time_ms > start.kept_ms or isinstance(outcome, FillMessage | EquityMessage):
+            yield outcome
+        elif isinstance(outcome, OrderMessage):
+            order = replace(outcome, reason="")
+            if orders.get(order.order_id) != (facts := astuple(order)[2:]):
+                orders[order.order_id] = facts
+                yield order
 
 
-def _describe(was: Outcome | None, now: Outcome | None) -> str:
+def _first_unequal_field(was: Outcome, now: Outcome, start: Start) -> str | None:
+    if type(was) is not type(now):
+        return "type"
+    if astuple(was)[1:] == astuple(now)[1:]:
+        return None
+    for name, old, new in zip(was.__struct_fields__, astuple(was), astuple(now), strict=True):
+        is_rounding = was.time_ms <= start.kept_ms and type(old) is type(new) is float and _is_close(old, new)
+        if old != new and name not in ("seq", "late") and not is_rounding:
+            return name
+    return None
+
+
+def _is_close(old: float, new: float) -> bool:
+    return math.isclose(old, new, rel_tol=1e-9, abs_tol=1e-8)
+
+
+def _describe(was: Outcome | None, now: Outcome | None, start: Start) -> str:
     first = min((one for one in (was, now) if one), key=lambda one: one.time_ms)
     where = f"{first.strategy} at the bar of {as_datetime(first.time_ms * MILLISECOND):%Y-%m-%d %H:%M:%S} UTC"
-    if was and now and type(was) is type(now) and (was.time_ms, was.strategy) == (now.time_ms, now.strategy):
-        name = next(
-            name
-            for name in was.__struct_fields__
-            if name not in _NOT_COMPARED and getattr(was, name) != getattr(now, name)
-        )
+    if was and now and (name := _first_unequal_field(was, now, start)) and name not in ("type", "time_ms"):
         what = "the account" if isinstance(was, EquityMessage) else _name(was)
         values = f"{getattr(was, name)!r} in the journal and {getattr(now, name)!r} in the backtest"
         return f"{where}: {what} has {name} {values}"
@@ -135,5 +170,7 @@ def _name(message: Outcome | None) -> str:
         return "nothing"
     if isinstance(message, EquityMessage):
         return f"no further order or fill (equity {message.equity!r})"
-    kind = "a fill of order" if isinstance(message, FillMessage) else topic_of(type(message))
+    if isinstance(message, PaymentMessage):
+        return f"a {message.kind} payment" + f" in {message.symbol}" * bool(message.symbol)
+    kind = "a fill of order" if isinstance(message, FillMessage) else "order"
     return f"{kind} {message.order_id} ({message.side} {message.symbol})"

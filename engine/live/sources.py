@@ -5,43 +5,35 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
-import numpy as np
+from msgspec.structs import replace
 
+from engine.analysis.settings import RunSettings
 from engine.core.feed import Feed
 from engine.core.settings import broker_settings, settle
 from engine.data.load import load_files
 from engine.errors import UserError
+from engine.live import tapes
 from engine.live.addresses import locator
-from engine.live.messages import REPLAY, Market
+from engine.live.journal import Journal, Segment
+from engine.live.messages import REPLAY, ColumnKinds, Market
 from engine.live.plan import Plan
-from engine.market.series import FIELDS
-from engine.market.tape import Tape
+from engine.live.readjustment import continuing_columns
+from engine.market.calendars import Calendar
+from engine.market.series import BarSeries
+from engine.market.tape import Tape, checked_watch
 from engine.market.timeframes import MILLISECOND, parse_timeframe
 from engine.plugins import load_adapter
 
+_PERPETUAL: ColumnKinds = {"funding": "number", "mark": "number"}
 
-@dataclass(frozen=True)
+
+@dataclass
 class Source:
     feed: Feed
     market: Market
+    run: RunSettings
     notes: list[str] = field(default_factory=list)
     file: Tape | None = None  # all of a replay's bars
-
-    def check_continues(self, journaled: Tape, name: object) -> None:
-        """A file may go on from the journal or overlap it, but where it overlaps it must hold the same bars."""
-        for new, old in zip(self.file.series if self.file else (), journaled.series, strict=False):
-            _, in_new, in_old = np.intersect1d(new.times, old.times, assume_unique=True, return_indices=True)
-            differs = np.zeros(len(in_new), bool)
-            for column in FIELDS:
-                differs |= getattr(new, column)[in_new] != getattr(old, column)[in_old]
-            if differs.any():
-                time = old.bar(in_old[differs.argmax()]).time
-                problem = f"its {new.symbol} bar of {time:%Y-%m-%d %H:%M:%S} UTC differs from the journal's"
-            elif len(new) and len(old) and not len(in_new) and new.times[0] < old.times[-1]:
-                problem = "it starts before the journal ends, and shares no bar with it"
-            else:
-                continue
-            raise UserError(f"{name} is not the file that this folder was replaying: {problem}; choose another --out")
 
 
 def open_source(plan: Plan, journaled: Market | None, stop: threading.Event) -> Source:
@@ -50,15 +42,51 @@ def open_source(plan: Plan, journaled: Market | None, stop: threading.Event) -> 
         return _replay(plan, choices.replay, journaled)
     if choices.feed:
         feed = load_adapter("zeromq").open_feed(locator(choices.feed), data, stop)
-        return Source(feed, feed.market)
-    if not data.exchange:
+        market = feed.market
+    elif data.exchange:
+        data.require("symbols", "timeframe")
+        feed = load_adapter("exchange").open_feed(data, stop)
+        perpetuals = {symbol: _PERPETUAL for symbol in feed.symbols if ":" in symbol}  # as ccxt names them
+        market = Market(data.exchange.lower(), feed.symbols, parse_timeframe(feed.timeframe) // MILLISECOND, perpetuals)
+    else:
         example = plan.path.parent / data.path if isinstance(data.path, str) else "FILE"
         raise UserError(
             f"{plan.path} names no exchange; add --exchange, --symbol and --timeframe, or use --replay {example}"
         )
-    data.require("symbols", "timeframe")
-    feed = load_adapter("exchange").open_feed(data, stop)
-    return Source(feed, Market(data.exchange.lower(), feed.symbols, parse_timeframe(feed.timeframe) // MILLISECOND))
+    try:
+        run = plan.config.run_settings(plan.path.parent, market.symbols)
+        if market.source != REPLAY and data.extra:
+            raise UserError("[data.extra] comes from files, which live candles cannot keep up to date; leave it out")
+        if run.watch:
+            market = replace(market, watch=tuple(sorted(checked_watch(run.watch, list(market.symbols)))))
+        if run.calendar or run.day_start:
+            market = replace(market, calendar=Calendar(run.calendar, run.day_start))
+        run.check_benchmark(list(market.symbols))
+    except UserError:
+        feed.close()
+        raise
+    return Source(feed, market, run)
+
+
+def journaled_tape(plan: Plan, source: Source, journal: Journal, last: Segment) -> Tape:
+    """The bars of the `last` segment, which are of the source's market. A file is then made to go on from them."""
+    old = journal.tape(last, journal.last_seq)
+    if source.file is not None:
+        try:
+            pairs = zip(source.file.series, old.series, strict=True)
+            series = [BarSeries(new.symbol, continuing_columns(new, own, old.bar_length)) for new, own in pairs]
+        except UserError as problem:
+            raise UserError(
+                f"{plan.choices.replay} is not the file that this folder was replaying: {problem}; choose another --out"
+            ) from None
+        source.file = source.file.with_series(series)
+        source.feed = load_adapter("replay").ReplayFeed(source.file, 0, source.feed.broker_defaults())
+    was, now = last.message.market.columns, tapes.columns_of(source.file) if source.file else source.market.columns
+    columns = {symbol: was.get(symbol, {}) | now.get(symbol, {}) for symbol in was | now}
+    source.market = replace(source.market, columns=columns)
+    tape = tapes.of_batch(old, source.market)
+    tape.pin_delistings(old.delistings)
+    return tape
 
 
 def _replay(plan: Plan, path: Path, journaled: Market | None) -> Source:
@@ -68,11 +96,13 @@ def _replay(plan: Plan, path: Path, journaled: Market | None) -> Source:
         data = msgspec.structs.replace(data, start=None, end=None)
     if isinstance(data.path, dict) and not data.symbols:
         data = msgspec.structs.replace(data, symbols=tuple(data.path))
-    frames = load_files(path.expanduser(), data, data.symbols[0] if len(data.symbols) == 1 else None).frames
+    one_symbol = data.symbols[0] if len(data.symbols) == 1 else None
+    frames = load_files(path.expanduser(), data, one_symbol, plan.path.parent).frames
     known = journaled if journaled and journaled.source == REPLAY else None
     if known and not data.symbols and len(frames) == len(known.symbols) == 1:
         frames = dict(zip(known.symbols, frames.values(), strict=True))  # the next file may have another name
-    tape = Tape.of(frames)
+    run = config.run_settings(plan.path.parent, frames)
+    tape = run.tape(frames)
     if (tape.times % MILLISECOND).any():
         raise UserError(f"{path}: paper trading keeps times in whole milliseconds, and this file has finer ones")
 
@@ -80,4 +110,6 @@ def _replay(plan: Plan, path: Path, journaled: Market | None) -> Source:
     first_step = config.split.first_traded_step(len(tape))
     rules = {"gap_fill": settle(broker_settings(config.broker), tape).gap_fill}
     feed = load_adapter("replay").ReplayFeed(tape, first_step, rules)
-    return Source(feed, Market(REPLAY, tuple(tape.symbols), bar_ms), tape.notes, tape)
+    watch = tuple(sorted(tape.watched))
+    market = Market(REPLAY, tuple(tape.symbols), bar_ms, tapes.columns_of(tape), watch, tape.calendar)
+    return Source(feed, market, run, tape.notes, tape)

@@ -1,47 +1,122 @@
-"""Turns a feed's batches and the journal's rows into tapes, and cuts and joins those."""
+"""Turns a feed's batches and the journal's rows into tapes, and tapes into messages."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from engine.core.feed import Batch
-from engine.live.messages import Market
+from engine.live.messages import BEFORE_ANY_BAR, BarMessage, ColumnKinds, Extra, Market
 from engine.market.series import FIELDS, BarSeries
 from engine.market.tape import Tape
 from engine.market.timeframes import MILLISECOND
 
 ROW = np.dtype([("slot", "i8"), ("time_ms", "i8"), *((name, "f8") for name in FIELDS)])
 
+Columns = Mapping[str, NDArray[Any]]
 
-def of_rows(rows: NDArray[np.void], market: Market) -> Tape:
+_NEVER = np.iinfo(np.int64).max
+_WHERE_ABSENT = {"cash_dividend": 0.0, "split_ratio": 0.0}  # any other column is NaN
+_STEPS_AT_ONCE = 1024
+
+
+def of_columns(columns: Sequence[Columns], market: Market) -> Tape:
+    """From each symbol's columns, of which it takes the market's. No symbol is delisted until `delist` says so."""
     series = []
-    for slot, symbol in enumerate(market.symbols):
-        own = rows[rows["slot"] == slot] if len(market.symbols) > 1 else rows
-        prices = {name: np.ascontiguousarray(own[name]) for name in FIELDS}
-        series.append(BarSeries(symbol, {"times": own["time_ms"] * MILLISECOND, **prices}))
-    return Tape(series, market.bar_ms * MILLISECOND)
+    for symbol, own in zip(market.symbols, columns, strict=True):
+        taken = {name: own[name] for name in ("times", *FIELDS)}
+        for name, kind in market.columns.get(symbol, {}).items():
+            values = own[name] if name in own else np.full(len(own["times"]), _WHERE_ABSENT.get(name, np.nan))
+            taken[name] = np.asarray(values, object if kind == "text" else float)
+        series.append(BarSeries(symbol, taken))
+    tape = Tape(series, market.bar_ms * MILLISECOND, watch=market.watch, calendar=market.calendar)
+    tape.pin_delistings(dict.fromkeys(market.symbols, _NEVER))
+    return tape
+
+
+def of_rows(rows: NDArray[np.void], extras: Sequence[Extra | None], market: Market) -> Tape:
+    """`extras` are the rows' other columns, if the market has any."""
+    in_slots = np.argsort(rows["slot"], kind="stable")
+    ends = rows["slot"].searchsorted(np.arange(1, len(market.symbols)), sorter=in_slots)
+    columns = []
+    for symbol, own in zip(market.symbols, np.split(in_slots, ends), strict=True):
+        found = {"times": rows["time_ms"][own] * MILLISECOND, **{name: rows[name][own] for name in FIELDS}}
+        for name in market.columns.get(symbol, ()):
+            values = [(extras[row] or {}).get(name, _WHERE_ABSENT.get(name)) for row in own.tolist()]
+            found[name] = np.array(values, object)
+        columns.append(found)
+    return of_columns(columns, market)
 
 
 def of_batch(batch: Batch, market: Market) -> Tape:
     if isinstance(batch, Tape):
-        return batch
+        return of_columns([series.columns() for series in batch.series], market)
+    candles = [candle for moment in batch for candle in moment.candles]
+    extras: list[Extra | None] = [{"funding": one.funding, "mark": one.mark} for one in candles if market.columns]
+    return of_rows(_rows(candles, market), extras, market)
+
+
+def of_messages(bars: Sequence[BarMessage], market: Market) -> Tape:
+    return of_rows(_rows(bars, market), [bar.extra for bar in bars], market)
+
+
+def _rows(bars: Sequence[Any], market: Market) -> NDArray[np.void]:
     slots = {symbol: slot for slot, symbol in enumerate(market.symbols)}
-    rows = [
-        (slots[one.symbol], moment.time_ms, one.open, one.high, one.low, one.close, one.volume)
-        for moment in batch
-        for one in moment.candles
-    ]
-    return of_rows(np.array(rows, ROW), market)
+    return np.array([(slots[b.symbol], b.time_ms, b.open, b.high, b.low, b.close, b.volume) for b in bars], ROW)
 
 
-def cut(tape: Tape, first: int, until: int) -> Tape:
-    """The steps from `first` to before `until`, as a tape of its own. Nothing is copied."""
-    spans = zip(tape.series, tape.rows_before(first), tape.rows_before(until), strict=True)
-    return Tape([BarSeries(one.symbol, one.columns(start, end)) for one, start, end in spans], tape.bar_length)
+def columns_of(tape: Tape) -> dict[str, ColumnKinds]:
+    """As `Market.columns` has them."""
+    kinds: dict[str, ColumnKinds] = {}
+    for series in tape.series:
+        for name, values in series.columns().items():
+            if name not in ("times", *FIELDS):
+                kinds.setdefault(series.symbol, {})[name] = "text" if values.dtype == object else "number"
+    return kinds
 
 
 def append(tape: Tape, later: Tape) -> None:
     tape.extend({series.symbol: series.columns() for series in later.series})
 
 
+def delist(tape: Tape, times_ms: Mapping[str, int]) -> None:
+    tape.pin_delistings({symbol: time * MILLISECOND for symbol, time in times_ms.items()})
+
+
+def delistings_from(tape: Tape, first: int) -> dict[str, int]:
+    """The delistings that are due by the tape's end, judged by its bars alone. None is before step `first`."""
+    if all(len(series) and series.times[-1] == tape.times[-1] for series in tape.series):
+        return {}
+    rows = zip(tape.series, tape.rows_before(first), strict=True)
+    tails = Tape([BarSeries(series.symbol, series.columns(max(row - 1, 0))) for series, row in rows], tape.bar_length)
+    return {symbol: max(time // MILLISECOND, time_ms(tape, first)) for symbol, time in tails.delistings.items()}
+
+
 def time_ms(tape: Tape, step: int) -> int:
-    return int(tape.times[step]) // MILLISECOND
+    return int(tape.times[step]) // MILLISECOND if step >= 0 else BEFORE_ANY_BAR
+
+
+def step_after(tape: Tape, time_ms: int) -> int:
+    return 0 if time_ms == BEFORE_ANY_BAR else int(tape.times.searchsorted(time_ms * MILLISECOND, "right"))
+
+
+def timestamps(tape: Tape, first: int = 0) -> Iterator[list[tuple[Any, ...]]]:
+    """Each step's bars from `first` on, for `bar_messages`."""
+    for start in range(first, len(tape), _STEPS_AT_ONCE):
+        steps: dict[int, list[tuple[Any, ...]]] = {time: [] for time in tape.times[start:][:_STEPS_AT_ONCE].tolist()}
+        for series, *rows in zip(
+            tape.series, tape.rows_before(start), tape.rows_before(start + _STEPS_AT_ONCE), strict=True
+        ):
+            columns = {name: values.tolist() for name, values in series.columns(*rows).items()}
+            times, prices = columns.pop("times"), [columns.pop(name) for name in FIELDS]
+            extras = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+            for bar in zip(times, repeat(series.symbol), *prices, extras if columns else repeat(None)):
+                steps[bar[0]].append(bar)
+        yield from steps.values()
+
+
+def bar_messages(bars: list[tuple[Any, ...]], seqs: Iterator[int], warmup: bool, late: bool) -> list[BarMessage]:
+    time, last = bars[0][0] // MILLISECOND, bars[-1]
+    return [BarMessage(next(seqs), time, *bar[1:-1], warmup, late, bar is last, bar[-1]) for bar in bars]  # type: ignore

@@ -1,9 +1,7 @@
 """Draws a run's board in the terminal, for the run itself and for the monitor."""
 
-import re
 import sys
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from rich import box
@@ -12,11 +10,15 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from engine.live.messages import AccountView, Board, OrderMessage
+from engine.live import wording
+from engine.live.messages import AccountView, Board, Market
+from engine.live.wording import few, money, number
+from engine.terminal import printable
 
 _STATE_STYLES = {"live": "bold green", "stale": "bold red", "retrying": "bold yellow"}
-_DAY_MS = 86_400_000
-_SHOWN_SYMBOLS = 6
+_LEVEL_STYLES = {"error": "red", "warning": "yellow"}
+_SHOWN_FILLS = 6
+_SHOWN_ORDERS = 3
 
 
 def live_view(board: Callable[[], Board]) -> Live:
@@ -27,79 +29,70 @@ def live_view(board: Callable[[], Board]) -> Live:
 
 
 def print_event(console: Console, facts: dict[str, Any]) -> None:
-    """Above the view, which already shows all that is going well."""
-    if facts["level"] == "info":
+    """Above the view, which already shows all that is going well: warnings, and what the strategies log."""
+    if facts["level"] == "info" and "bar_time" not in facts:
         return
     shown = {key: value for key, value in facts.items() if key not in ("timestamp", "level", "event", "traceback")}
-    line = (
-        f"{facts['timestamp'][11:19]} {facts['event']}: {', '.join(f'{key} {value}' for key, value in shown.items())}"
-    )
-    console.print(_text(line.removesuffix(": "), "red" if facts["level"] == "error" else "yellow"))
-    for part in facts.get("traceback", "").splitlines():
+    details = ", ".join(f"{key} {value}" for key, value in shown.items())
+    line = f"{facts['timestamp'][11:19]} {facts['event']}: {details}".removesuffix(": ")
+    console.print(_text(line, _LEVEL_STYLES.get(facts["level"], "")))
+    for part in str(facts.get("traceback", "")).splitlines():
         console.print(_text(part, "dim"))
 
 
 def draw(board: Board, hint: str = "Ctrl-C to stop") -> RenderableType:
     segment = board.segment
-    title = _text(f"Paper trading {segment.market if segment else ''}".rstrip(), "bold")
-    state = _text(board.state + (f": {board.detail}" if board.detail else ""), _STATE_STYLES.get(board.state, "bold"))
-    parts: list[RenderableType] = [Text("   ").join([title, state])]
+    health = _text(wording.health(board), _STATE_STYLES.get(board.state, "bold"))
+    parts: list[RenderableType] = [Text("   ").join([_text(wording.title(board), "bold"), health])]
     if segment:
-        parts += [_prices(board, segment.market.bar_ms), Text(), _accounts(board), Text(), *_remarks(board)]
-        if board.fills:
-            parts += [_fills(board, segment.market.bar_ms), Text()]
+        market = segment.market
+        parts += [_text("   ".join(wording.market_facts(board, market))), _text(board.fees, "dim"), Text()]
+        parts += [_accounts(board, market), Text(), *_remarks(board, market), *_fills(board, market)]
     places = [board.folder, f"segment {segment.number}" if segment and segment.number > 1 else "", board.address]
     return Group(*parts, _text("   ".join(filter(None, [*places, hint])), "dim"))
 
 
-def _prices(board: Board, bar_ms: int) -> Text:
-    prices = [f"{symbol} {_number(price)}" for symbol, price in board.prices.items()]
-    parts = prices[:_SHOWN_SYMBOLS] + ([f"and {len(prices) - _SHOWN_SYMBOLS} more"] if prices[_SHOWN_SYMBOLS:] else [])
-    if board.last_ms is not None:
-        age = "" if board.now_ms is None else f", closed {_duration(board.now_ms - board.last_ms - bar_ms)} ago"
-        parts.append(f"last bar {_time(board.last_ms, bar_ms)}{age}")
-    return _text("   ".join([*parts, f"{board.bars:,} traded"]))
-
-
-def _accounts(board: Board) -> Table:
-    table = _table(
-        ("Strategy", "Equity", "Return", "Position", "Fills", "Open orders"), left=("Strategy", "Open orders")
-    )
-    several = len(board.prices) > 1
+def _accounts(board: Board, market: Market) -> Table:
+    headings = ("Strategy", "Equity", "Return", "Position", "Entry", "Open profit", "Open orders")
+    table = _table(headings, left=("Strategy", "Open orders"))
+    several = len(market.symbols) > 1
     for account in board.accounts:
-        change = account.equity / account.starting_equity - 1 if account.starting_equity > 0 else 0.0
-        held = [f"{_number(units)} {symbol if several else ''}".rstrip() for symbol, units in account.positions.items()]
+        held = account.positions
+        sizes = few([f"{number(one.qty)} {symbol * several}".rstrip() for symbol, one in held.items()])
+        shown = list(held.values())[: wording.SHOWN_SYMBOLS]
+        orders = [wording.order_text(order, several) for order in account.orders[:_SHOWN_ORDERS]]
         table.add_row(
-            _text(f"{account.strategy} HALTED", "bold red") if account.halted else _text(account.strategy),
-            f"{account.equity:,.2f}",
-            Text(f"{change:+.2%}", "green" if change > 0 else "red" if change < 0 else ""),
-            _lines(held[:_SHOWN_SYMBOLS], len(held)),
-            f"{account.fills:,}",
-            _lines([_order(order, several) for order in account.orders], account.open_orders),
+            _text(wording.account_name(account), _name_style(account)),
+            money(account.equity, account),
+            _signed(wording.change(account.equity, account.starting_equity)),
+            _lines(sizes),
+            _lines([number(one.entry_price) for one in shown]),
+            Text("\n").join([_signed(money(one.profit, account, "+")) for one in shown] or [Text("-")]),
+            _lines(few(orders, account.open_orders)),
         )
     return table
 
 
-def _remarks(board: Board) -> list[Text]:
-    halts = [
-        _text(f"{account.strategy} halted: {account.halted}", "red") for account in board.accounts if account.halted
-    ]
-    owners: dict[str, list[AccountView]] = {}
-    for account in board.accounts:
-        for note in account.notes:
-            owners.setdefault(note, []).append(account)
-    notes = [f"{', '.join(account.strategy for account in own)}: {note}" for note, own in owners.items()]
-    remarks = [*halts, *(_text(note, "yellow") for note in notes)]
+def _name_style(account: AccountView) -> str:
+    return "bold red" if account.halted else "bold yellow" if account.paused else ""
+
+
+def _remarks(board: Board, market: Market) -> list[Text]:
+    facts = {account.strategy: wording.account_facts(account, market) for account in board.accounts}
+    remarks = [_text(f"{name}: {'; '.join(own)}") for name, own in facts.items() if own]
+    remarks += [_text(warning, "yellow") for warning in wording.warnings(board)]
     return [*remarks, Text()] if remarks else []
 
 
-def _fills(board: Board, bar_ms: int) -> Table:
-    table = _table(("Latest fills", "Strategy", "Trade", "Price", ""), left=("Latest fills", "Strategy", "Trade"))
-    for fill in reversed(board.fills):
-        trade = f"{fill.side} {_number(fill.qty)} {fill.symbol if len(board.prices) > 1 else ''}"
-        late = Text("late" if fill.late else "", "yellow")
-        table.add_row(_time(fill.time_ms, bar_ms), _text(fill.strategy), _text(trade), _number(fill.price), late)
-    return table
+def _fills(board: Board, market: Market) -> list[RenderableType]:
+    fills = sorted((fill for account in board.accounts for fill in account.latest_fills), key=lambda fill: -fill.seq)
+    latest = f"Latest of {sum(account.fills for account in board.accounts):,} fills"
+    table = _table((latest, "Strategy", "Trade", "Price", ""), left=(latest, "Strategy", "Trade"))
+    for fill in fills[:_SHOWN_FILLS]:
+        trade = _text(f"{fill.side} {number(fill.qty)} {fill.symbol * (len(market.symbols) > 1)}")
+        late = Text("late" * fill.late, "yellow")
+        table.add_row(market.time_text(fill.time_ms), _text(fill.strategy), trade, number(fill.price), late)
+    return [table, Text()] if fills else []
 
 
 def _table(headings: tuple[str, ...], left: tuple[str, ...]) -> Table:
@@ -109,34 +102,14 @@ def _table(headings: tuple[str, ...], left: tuple[str, ...]) -> Table:
     return table
 
 
-def _order(order: OrderMessage, several: bool) -> str:
-    size = _number(order.qty) if order.qty else f"{order.weight:.0%}" if order.weight else ""
-    prices = [f"{name} {_number(price)}" for name, price in (("stop", order.stop), ("limit", order.limit)) if price]
-    return " ".join(filter(None, [order.side, size, order.symbol if several else "", *(prices or ["at market"])]))
+def _signed(figure: str) -> Text:
+    return Text(figure, "red" if figure.startswith("-") else "green" if figure.strip("+0.%") else "")
 
 
-def _lines(shown: list[str], total: int) -> Text:
-    lines = shown + ([f"and {total - len(shown)} more"] if total > len(shown) else [])
+def _lines(lines: list[str]) -> Text:
     return Text("\n").join(map(_text, lines or ["-"]))
 
 
 def _text(text: str, style: str = "") -> Text:
     """Never markup, and never a terminal's control codes: names and errors are the user's, or a peer's."""
-    return Text(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text), style)
-
-
-def _number(value: float) -> str:
-    return f"{value:,.8g}" if abs(value) >= 1e-4 and abs(value) < 1e8 else f"{value:,.12f}".rstrip("0").rstrip(".")
-
-
-def _time(time_ms: int, bar_ms: int) -> str:
-    pattern = "%Y-%m-%d" if bar_ms >= _DAY_MS else "%Y-%m-%d %H:%M" if bar_ms >= 60_000 else "%Y-%m-%d %H:%M:%S"
-    return format(datetime.fromtimestamp(0, UTC) + timedelta(milliseconds=time_ms), pattern)
-
-
-def _duration(milliseconds: int) -> str:
-    seconds = max(milliseconds, 0) // 1000
-    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds // size} {unit}"
-    return f"{seconds} s"
+    return Text(printable(text), style)

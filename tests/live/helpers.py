@@ -1,11 +1,14 @@
 """Paper runs as a user starts them: in this process where that is enough, and as a child where it is not."""
 
 import json
+import signal
 import subprocess
 import sys
 import textwrap
 import time
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
 
 import pandas as pd
 
@@ -14,6 +17,8 @@ from engine.errors import UserError
 from engine.live.journal import Journal
 from engine.live.messages import Request
 from tests.exchange.server import exchange_bars
+
+RELEASED = Path(__file__).parent / "released"
 
 # Every kind of order, with state of its own that only a replay can bring back.
 BUSY = """
@@ -103,6 +108,23 @@ def wait_for(condition, child=None):
         assert child is None or child.poll() is None or condition(), child.log.read_text()[-3000:]
         time.sleep(0.01)
     return value
+
+
+@contextmanager
+def meanwhile(work):
+    """Runs `work` beside a paper run, which a failure of it stops."""
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(work)
+        future.add_done_callback(lambda done: done.exception() and signal.raise_signal(signal.SIGINT))
+        yield
+        future.result()
+
+
+def close_and_wait(exchange, folder, count):
+    wait_for(lambda: traded_times(folder) is not None)
+    before = len(traded_times(folder))
+    exchange.close_candles(count)
+    wait_for(lambda: len(traded_times(folder)) == before + count)
 
 
 def journaled(folder, topic=None):

@@ -3,12 +3,12 @@
 import threading
 from contextlib import ExitStack, closing
 
-from engine.live import addresses, tapes
+from engine.live import addresses
 from engine.live.journal import Journal
+from engine.live.loop import Loop
 from engine.live.messages import Board
 from engine.live.plan import Choices, make_plan
-from engine.live.segments import open_desk
-from engine.live.session import Session
+from engine.live.segments import open_accounts
 from engine.live.sources import open_source
 from engine.plugins import load_adapter
 
@@ -25,13 +25,13 @@ class Leader:
         self.stack = ExitStack()
         self.journal = self.stack.enter_context(closing(Journal(project.out, write=True)))
         self.source = open_source(plan, None, stop)
-        desk = open_desk(plan, self.source, self.journal, stop)
-        self.session = Session(desk, self.source.feed, self.journal, Board(folder="out"), stop)
+        accounts = self.stack.enter_context(open_accounts(plan, self.source, self.journal, stop))
+        self.loop = Loop(accounts, self.source.feed, self.journal, Board(folder="out"), stop)
         publisher = self.stack.enter_context(closing(zeromq.open_publisher([address])))
-        publisher.start(project.out, self.session.board)
-        self.session.publish, self.address = publisher.publish, publisher.address
+        publisher.start(project.out, self.loop.board)
+        self.loop.publish, self.address = publisher.publish, publisher.address
         self.stack.enter_context(addresses.announced(project.out, self.address))
 
     def trade(self, count):
-        until = self.session.desk.until
-        self.session.take(tapes.cut(self.source.file, until, until + count))
+        until = self.loop.accounts.until
+        self.loop.take(self.source.file.between(until, until + count))

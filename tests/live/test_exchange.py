@@ -2,10 +2,7 @@
 
 import importlib
 import json
-import signal
 import tomllib
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
@@ -16,7 +13,17 @@ from engine.errors import UserError
 from engine.live.plan import DEFAULT_CONFIG, Choices, make_plan
 from engine.plugins import SHIPPED
 from tests.exchange.faults import TRANSIENT
-from tests.live.helpers import Project, events, fills_in, journaled, rows, traded_times, wait_for
+from tests.live.helpers import (
+    Project,
+    close_and_wait,
+    events,
+    fills_in,
+    journaled,
+    meanwhile,
+    rows,
+    traded_times,
+    wait_for,
+)
 
 BTC, ETH = "BTC/USDT", "ETH/USDT"
 QUIET = ["--no-report", "--publish", "off"]
@@ -27,23 +34,6 @@ BINANCE = tomllib.loads(DEFAULT_CONFIG.read_text())["broker"]
 def short_waits(adapter, monkeypatch):
     monkeypatch.setattr(importlib.import_module(f"{adapter.__name__}.clock"), "_UNSTEADY_SAMPLING", 0.02)
     monkeypatch.setattr(importlib.import_module(f"{adapter.__name__}.clock"), "_STEADY_SAMPLING", 0.02)
-
-
-@contextmanager
-def meanwhile(work):
-    """Runs `work` beside a paper run, which a failure of it stops."""
-    with ThreadPoolExecutor(1) as pool:
-        future = pool.submit(work)
-        future.add_done_callback(lambda done: done.exception() and signal.raise_signal(signal.SIGINT))
-        yield
-        future.result()
-
-
-def close_and_wait(exchange, folder, count):
-    wait_for(lambda: traded_times(folder) is not None)
-    before = len(traded_times(folder))
-    exchange.close_candles(count)
-    wait_for(lambda: len(traded_times(folder)) == before + count)
 
 
 def test_under_every_fault_both_policies_fill_as_in_a_backtest(tmp_path, serve, capsys):

@@ -19,7 +19,7 @@ def test_a_follower_of_a_replay_writes_the_same_files(tmp_path, lead):
     leader.trade(100)
     project.paper("--feed", leader.address, "--max-bars", 60, out=follower)
     leader.trade(1000)
-    leader.session.end = "finished"
+    leader.loop.end = "finished"
     project.paper("--feed", project.out, out=follower)
     project.replay(out=tmp_path / "alone")
     assert files_in(follower) == files_in(tmp_path / "alone")

@@ -90,11 +90,11 @@ def test_a_subscriber_ignores_garbage_and_refuses_a_newer_version(context):
             [b"bar"],
             [b"bar", b"", b"\xff"],
             [b"heartbeat", b"r", b"{}"],
-            [b"heartbeat", b"r", b'{"version":1}'],
+            [b"heartbeat", b"r", b'{"version":2}'],
         ):
             stranger.send_multipart(junk)
-        stranger.send_multipart([b"heartbeat", b"r", b'{"version": 2}'])
-        with pytest.raises(UserError, match="version 2"):
+        stranger.send_multipart([b"heartbeat", b"r", b'{"version": 3}'])
+        with pytest.raises(UserError, match="version 3"):
             wait_for(lambda: subscriber.receive(0.01))
 
 

@@ -1,16 +1,19 @@
 """Changed strategies, halted ones, and journals that cannot be used."""
 
 import json
+import re
 import sqlite3
 from contextlib import closing
 
+import pandas as pd
 import pytest
 
 from engine import paper
 from engine.errors import UserError
-from engine.live.recovery import Rerun
-from tests.live.helpers import BUSY, STRATEGIES, Project, events, files_in, fills_in, journaled, rows
+from engine.live.recovery import Replay
+from tests.live.helpers import BUSY, RELEASED, STRATEGIES, Project, events, files_in, fills_in, journaled, rows
 
+SEED = ("--set", "strategies.busy.params.seed=2")
 FAILS = ("--set", "strategies.busy.params.fails_at=40")
 
 
@@ -21,7 +24,7 @@ def edit_journal(project, statement):
 
 def test_an_unchanged_run_resumes_on_its_checksums(project, monkeypatch):
     project.replay("--max-bars", 100, *FAILS)
-    monkeypatch.delattr(Rerun, "compared")
+    monkeypatch.delattr(Replay, "compared")
     assert project.replay(*FAILS) == 0
 
 
@@ -72,25 +75,28 @@ def test_a_new_segment_keeps_the_accounts_and_the_history(project, capsys):
     project.replay("--new-segment", "--max-bars", 50)
     project.replay()
     now = json.loads((project.out / "summary.json").read_text())
-    for name in ("busy", "sma_cross"):
-        assert now[name]["starting_equity"] == pytest.approx(was[name]["final_equity"], abs=1e-9)
-        assert now[name]["bars"] == 150
+    assert now["busy"]["starting_equity"] == pytest.approx(was["busy"]["final_equity"], abs=1e-9)
+    assert (now["busy"]["bars"], now["sma_cross"]["bars"]) == (150, 300)
     assert journaled(project.out)[: len(history)] == history
     assert files_in(project.out / "segment-1") == files
-    carried = [order for order in journaled(project.out, "order") if order.seq > len(history)][: len(resting)]
-    assert [(order.side, order.limit) for order in carried] == [(order.side, order.limit) for order in resting]
+    carried = [
+        order for order in journaled(project.out, "order") if order.seq > len(history) and order.strategy == "busy"
+    ]
+    assert [(order.side, order.limit) for order in carried[: len(resting)]] == [
+        (order.side, order.limit) for order in resting
+    ]
 
     capsys.readouterr()
     assert project.verify() == 0
     closed, current = capsys.readouterr().out.splitlines()
     assert closed.startswith("segment 1 (closed): differs") and "busy at the bar of" in closed
-    assert current.startswith("segment 2: identical: 150 bars")
+    assert current.startswith("segment 2: identical: 300 bars")
 
 
 def test_the_report_is_written_after_one_bar_and_for_a_carried_account(project):
     arguments = [part for part in project.arguments("--replay", project.file) if part != "--no-report"]
     report = project.out / "report.html"
-    for more in (["--max-bars", "1"], ["--max-bars", "150"], ["--max-bars", "1", "--new-segment"], []):
+    for more in (["--max-bars", "1"], ["--max-bars", "150"], ["--max-bars", "1", "--new-segment", *SEED], SEED):
         report.unlink(missing_ok=True)
         assert paper.main([*arguments, *more]) == 0
         assert "Paper trading on replay" in report.read_text(encoding="utf-8")
@@ -205,7 +211,7 @@ def test_what_on_stop_does_stays_out_of_the_journal(tmp_path):
 
 @pytest.mark.parametrize(
     ("statement", "named"),
-    [("PRAGMA user_version = 2", "format version 2"), ("PRAGMA application_id = 0", "not a paper journal")],
+    [("PRAGMA user_version = 3", "format version 3"), ("PRAGMA application_id = 0", "not a paper journal")],
 )
 def test_a_newer_or_foreign_journal_is_refused(project, statement, named):
     project.replay("--max-bars", 5)
@@ -235,6 +241,12 @@ def test_a_damaged_or_missing_journal_is_named(project):
         "UPDATE bars SET time_ms = 5 WHERE seq = (SELECT max(seq) FROM bars)",
         "DELETE FROM run",
         "DROP TABLE fills",
+        "DELETE FROM segments",
+        "UPDATE segments SET message = '{}'",
+        "UPDATE segments SET recipe = x'c1'",
+        "UPDATE accounts SET checkpoint = 7",
+        "INSERT INTO halts VALUES (9999, 'busy', 'x', NULL)",
+        "PRAGMA user_version = 1",
     ],
 )
 def test_a_journal_edited_into_nonsense_is_called_damaged(project, statement):
@@ -247,8 +259,9 @@ def test_a_journal_edited_into_nonsense_is_called_damaged(project, statement):
 
 def test_a_new_segment_tells_what_the_whole_account_has_made(project):
     project.replay("--max-bars", 50, "--set", "broker.cash=20000")
-    project.replay("--max-bars", 50, "--new-segment", "--strategy", "busy", "--strategy", "buy_and_hold")
-    project.replay("--max-bars", 50, "--new-segment", "--strategy", "busy", "--strategy", "buy_and_hold")
+    project.replay("--max-bars", 50, "--new-segment", "--strategy", "buy_and_hold")
+    project.replay("--max-bars", 50, "--new-segment", "--strategy", "busy")
+    project.replay("--max-bars", 50, "--new-segment", "--strategy", "busy", "--strategy", "buy_and_hold", *SEED)
     summaries = json.loads((project.out / "summary.json").read_text())
     for name, cash in [("busy", 20_000), ("buy_and_hold", 100_000)]:
         made = summaries[name]["final_equity"] / cash - 1
@@ -262,3 +275,51 @@ def test_a_new_segment_warns_of_accounts_left_out_and_of_cash_not_used(project, 
     assert [line["strategy"] for line in events(logged, "account set aside")] == ["sma_cross"]
     (kept,) = events(logged, "broker.cash is for new accounts; this one keeps its own")
     assert kept["strategy"] == "busy"
+
+
+@pytest.mark.parametrize("change", [SEED, ("--set", "broker.maker_fee=0.002")])
+def test_an_untouched_strategy_keeps_its_state_through_a_new_segment(tmp_path, change):
+    project = Project(tmp_path, rest=f"[[strategies]]\nuse = '{RELEASED / 'ladder.py'}'\n{STRATEGIES}")
+    project.replay(out=tmp_path / "unbroken")
+    project.replay("--max-bars", 40)
+    before = journaled(project.out)
+    project.replay("--new-segment", "--max-bars", 100, *change)
+    project.replay(*change)
+    assert journaled(project.out)[: len(before)] == before
+    assert pd.read_csv(project.out / "ladder/orders.csv")["tag"].tolist().count("floor") == 1
+    fills, unbroken = (fills_in(folder, "ladder") for folder in (project.out, tmp_path / "unbroken"))
+    assert fills.drop(columns="fee").equals(unbroken.drop(columns="fee"))
+    is_dearer = (fills["time"] >= project.bars.index[40]) & (fills["liquidity"] == "maker") & (change != SEED)
+    assert is_dearer.any() == (change != SEED)
+    assert (fills["fee"] / unbroken["fee"]).tolist() == pytest.approx((1 + 3 * is_dearer).tolist())
+    assert project.verify() == 0
+
+
+def test_a_list_on_the_class_starts_empty_in_each_replay(tmp_path):
+    project = Project(tmp_path, rest='[[strategies]]\nuse = "seen.py"\n')
+    source = """
+    from engine import Strategy
+    class Seen(Strategy):
+        closes = []
+        def on_bar(self, bar):
+            self.closes.append(bar.close)
+            self.buy(len(self.closes), limit=50, good_for=1)
+    """
+    project.write("seen.py", source)
+    project.replay("--max-bars", 5)
+    project.replay("--max-bars", 5)
+    assert pd.read_csv(project.out / "seen/orders.csv")["qty"].tolist() == list(range(1, 11))
+
+
+def test_a_journal_syncs_fully_and_needs_no_sqlite_after_3_34(project, monkeypatch):
+    statements, connect = [], sqlite3.connect
+
+    def traced(*arguments, **keywords):
+        (db := connect(*arguments, **keywords)).set_trace_callback(statements.append)
+        return db
+
+    monkeypatch.setattr(sqlite3, "connect", traced)
+    project.replay("--max-bars", 5)
+    project.verify()
+    assert {"PRAGMA synchronous = FULL", "PRAGMA fullfsync = ON"} <= {*statements}
+    assert not re.search(r"ON CONFLICT\s+DO|RETURNING|DROP COLUMN|\bSTRICT\b|->", "\n".join(statements))

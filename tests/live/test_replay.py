@@ -2,8 +2,6 @@
 
 import json
 import random
-import threading
-from contextlib import closing
 from pathlib import Path
 
 import msgspec
@@ -12,13 +10,6 @@ import pytest
 
 from engine import backtest, load_bars, paper
 from engine.errors import UserError
-from engine.live import tapes
-from engine.live.journal import Journal
-from engine.live.messages import Board
-from engine.live.plan import Choices, make_plan
-from engine.live.segments import open_desk
-from engine.live.session import Session
-from engine.live.sources import open_source
 from engine.plugins import SHIPPED
 from tests.exchange.server import exchange_bars
 from tests.live.helpers import STRATEGIES, Project, events, files_in, fills_in, journaled
@@ -98,19 +89,14 @@ def test_stopping_and_resuming_changes_nothing(tmp_path, broker):
 
 
 @pytest.mark.parametrize("broker", BROKERS)
-def test_bars_that_come_a_few_at_a_time_give_the_same_journal(tmp_path, broker):
+def test_bars_that_come_a_few_at_a_time_give_the_same_journal(tmp_path, lead, broker):
     project, draws = ragged_project(tmp_path, broker), random.Random(0)
     project.replay()
-    plan = make_plan(Choices(config=project.config, replay=project.file, out=tmp_path / "dripped"))
-    plan.folder.mkdir()
-    stop = threading.Event()
-    source = open_source(plan, None, stop)
-    with closing(Journal(plan.folder, write=True)) as journal:
-        desk = open_desk(plan, source, journal, stop)
-        session = Session(desk, source.feed, journal, Board(folder=""), stop)
-        while desk.until < len(source.file):
-            session.take(tapes.cut(source.file, desk.until, desk.until + draws.choice([1, 1, 1, 7])))
-    assert journaled(plan.folder) == journaled(project.out)
+    whole, project.out = project.out, tmp_path / "dripped"
+    leader = lead(project)
+    while leader.loop.accounts.until < len(leader.source.file):
+        leader.trade(draws.choice([1, 1, 1, 7]))
+    assert journaled(project.out) == journaled(whole)
 
 
 def test_the_journal_holds_the_fills_and_equity_of_the_files(project):
@@ -147,9 +133,8 @@ def test_the_default_config_replays_a_whole_file_of_any_name_and_date(tmp_path, 
     assert paper.main([*arguments, "--max-bars", "70"]) == paper.main(arguments) == 0
     assert events(capsys.readouterr().err, "resumed")[0]["bars"] == 70
     summary = json.loads(Path("runs/paper-replay-minutes/summary.json").read_text())
-    assert {name: figures["bars"] for name, figures in summary.items()} == dict.fromkeys(
-        ["ppo", "dqn", "sma_cross", "buy_and_hold"], 120
-    )
+    assert {"ppo", "dqn", "sma_cross"} < summary.keys()
+    assert summary["buy_and_hold"]["bars"] == 120
 
 
 def test_the_configs_symbol_names_the_file(tmp_path):
@@ -172,3 +157,15 @@ def test_a_model_trained_under_other_fees_says_so(project, capsys):
     options = ["--strategy", "ppo_limit", "--set", "broker.maker_fee=0", "--publish", "off", "--no-report"]
     paper.main(["--replay", str(project.file), *options])
     assert any("fee" in event["note"] for event in events(capsys.readouterr().err, "note"))
+
+
+@pytest.mark.parametrize("name", ["bars.csv", "summary.json", "busy/fills.csv"])
+def test_no_input_or_file_of_the_users_is_replaced(project, name):
+    project.file = project.file.rename(project.folder / ("bars.csv" if name == "bars.csv" else "minutes.csv"))
+    if name != "bars.csv":
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text("my own notes")
+    before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    with pytest.raises(UserError, match="would be replaced"):
+        project.replay(out=".")
+    assert {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()} == before

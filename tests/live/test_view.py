@@ -5,9 +5,9 @@ from rich.console import Console
 
 from engine.live.messages import Board
 from engine.live.plan import Choices, make_plan
-from engine.live.runner import Runner
+from engine.live.process import PaperProcess
 from engine.live.view import draw
-from tests.live.helpers import BUSY
+from tests.live.helpers import BUSY, Project
 
 
 def text_of(board):
@@ -29,10 +29,10 @@ def test_the_view_shows_the_price_its_age_and_each_account(project):
         max_bars=41,
         report=False,
     )
-    runner = Runner(make_plan(choices), threading.Event())
-    assert "starting" in text_of(runner.board())
-    results = runner.run()
-    board = runner.board()
+    process = PaperProcess(make_plan(choices), threading.Event())
+    assert "starting" in text_of(process.board())
+    results = process.run().results
+    board = process.board()
     shown = text_of(replace(board, now_ms=board.last_ms + 72_000))
     assert f"bars {project.bars['close'].iloc[40]:g}   last bar 2024-01-01 00:40, closed 12 s ago   41 traded" in shown
     assert all(f"{result.final_equity:,.2f}" in shown for result in results)
@@ -43,3 +43,30 @@ def test_the_view_shows_the_price_its_age_and_each_account(project):
 
 def test_a_peers_text_cannot_steer_the_terminal():
     assert "\x1b" not in text_of(Board(folder="\x1b[2J", detail="\x1b]0;title\x07"))
+
+
+def test_the_view_shows_the_entry_price_the_open_profit_the_fees_and_a_decision(tmp_path, lead):
+    project = Project(tmp_path, rest='[broker]\nmaker_fee = 0\n[[strategies]]\nuse = "two.py"\n')
+    project.write(
+        "two.py",
+        """
+        from engine import Strategy
+        class Two(Strategy):
+            def on_bar(self, bar):
+                self.latest_decision = f"wait \\x1b[2J{len(self.history)}"
+                if len(self.history) in (1, 3):
+                    self.buy(100)
+        """,
+    )
+    leader = lead(project)
+    leader.trade(30)
+    shown = text_of(leader.loop.board())
+    entry = project.bars["open"].iloc[[1, 3]].mean()
+    profit = 200 * (project.bars["close"].iloc[29] - entry)
+    assert next(line for line in shown.splitlines() if line.startswith("two")).split()[3:6] == [
+        "200",
+        f"{entry:g}",
+        f"{profit:+,.2f}",
+    ]
+    assert "0% maker and 0.05% taker, from [broker] and" in shown
+    assert "two: wait \\x1b[2J30" in shown
