@@ -12,18 +12,17 @@ class ReplayFeed:
 
     status = FeedStatus()
 
-    def __init__(self, tape: Tape, first_step: int, rules: dict[str, object]) -> None:
+    def __init__(self, tape: Tape, first_step: int) -> None:
         self.symbols = tuple(tape.symbols)
         self.timeframe = format_timeframe(tape.bar_length)
         self._tape = tape
         self._first_step = first_step
-        self._rules = rules
 
     def now_ms(self) -> int | None:
         return None
 
     def broker_defaults(self) -> dict[str, object]:
-        return self._rules
+        return {}
 
     def history(self, count: int) -> Batch:
         return self._tape.between(0, self._first_step)

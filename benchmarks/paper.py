@@ -40,6 +40,11 @@ def plan_for(folder: Path, bars: int, strategies: list[str]) -> Plan:
     return make_plan(Choices(replay=folder / "bars.parquet", strategies=strategies, overrides=fees, out=folder))
 
 
+def source_of(plan: Plan) -> Source:
+    with open_source(plan, None, threading.Event()) as source:
+        return source
+
+
 @contextmanager
 def opened(plan: Plan, source: Source) -> Iterator[Loop]:
     stop = threading.Event()
@@ -80,7 +85,7 @@ def show_delays(name: str, delays: list[float]) -> None:
 def delay(folder: Path, strategies: list[str]) -> None:
     print("Closed candle to journaled orders")
     plan = plan_for(folder, 1000 + LIVE_BARS, strategies)
-    source = open_source(plan, None, threading.Event())
+    source = source_of(plan)
     assert source.file
     with opened(plan, source) as loop:
         loop.take(source.file.between(0, 1000))
@@ -91,7 +96,7 @@ def delay(folder: Path, strategies: list[str]) -> None:
 def year(folder: Path, strategies: list[str]) -> None:
     print("A year of minutes, replayed")
     plan = plan_for(folder, YEAR + LIVE_BARS, strategies)
-    source, process = open_source(plan, None, threading.Event()), psutil.Process()
+    source, process = source_of(plan), psutil.Process()
     assert source.file
     tape, marks = source.file.between(0, YEAR), []
     with opened(plan, source) as loop:

@@ -14,7 +14,7 @@ import msgspec
 
 Action = Literal["pause", "resume", "close", "cancel"]
 
-_FOLDER = "commands"
+_FOLDER = ".commands"  # no strategy can have this name
 
 
 class Command(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

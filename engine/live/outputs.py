@@ -8,6 +8,8 @@ import msgspec
 import pandas as pd
 
 from engine.config import named_files
+from engine.core.lookahead import FullCheck
+from engine.core.settings import settle
 from engine.live.accounts import Account, Accounts, strategy_makers
 from engine.live.journal import Journal
 from engine.live.messages import REPLAY
@@ -18,12 +20,12 @@ from engine.live.sources import Source
 from engine.market.tape import Tape
 from engine.market.timeframes import DAY
 from engine.outputs import ResultFolder, json_bytes
-from engine.report.files import write_csv, write_tables
+from engine.report.files import result_files, write_csv, write_tables
 from engine.result import Result
 from engine.simulation import result_of
 from engine.terminal import counted
 
-_FILES = ("summary.json", "bars.csv", "warmup.csv", "broker.json")
+_FILES = ("next_orders.csv", "bars.csv", "warmup.csv", "broker.json")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,8 +43,8 @@ def result_folder(plan: Plan) -> ResultFolder:
 
 def check_folder(plan: Plan) -> None:
     """Now, and not after months of trading."""
-    tables = [f"{entry.label}/{name}.csv" for entry in plan.config.strategies for name in ("fills", "orders")]
-    result_folder(plan).check([*_FILES, *tables, *["report.html"] * plan.choices.report])
+    names = [entry.label for entry in plan.config.strategies]
+    result_folder(plan).check([*_FILES, *result_files(names, plan.choices.report)])
 
 
 def finish(plan: Plan, source: Source, accounts: Accounts, journal: Journal) -> Ending:
@@ -81,8 +83,9 @@ def _next_orders(plan: Plan, accounts: Accounts, journal: Journal) -> pd.DataFra
 
 def _result(plan: Plan, source: Source, account: Account, traded: Tape, journal: Journal) -> Result:
     account.stop()
-    start = account.start
-    result = dataclasses.replace(result_of(account.trader, account.name, run=source.run), tape=traded)
+    start, trader = account.start, account.trader
+    result = result_of(trader, account.name, run=source.run)
+    result = dataclasses.replace(result, tape=traded, settings=settle(trader.settings, traded))
     result.notes[:] = dict.fromkeys([*source.notes, *source.feed.status.notes, *plan.config.notes, *result.notes])
     if start.segment > 1:
         result.notes.append(f"These figures begin with segment {start.segment}.")
@@ -95,7 +98,10 @@ def _result(plan: Plan, source: Source, account: Account, traded: Tape, journal:
         result.notes.append("The [broker] settings were changed during the run; each fill had those of its time.")
     if halt := account.halt:
         result.notes.append(f"Halted after {counted(halt.bars, 'bar')} by {halt.error}")
-    if source.market.source != REPLAY:
+    if source.market.source == REPLAY:  # a live bar has no later ones to peek at
+        indicators = [(one.function, one.series) for one in trader.indicators]
+        result.finish_check = FullCheck(indicators, source.file or traded, trader.columns_read).finish
+    else:
         late = pd.to_datetime(sorted(journal.late_times(start.seq)), unit="ms", utc=True)
         result.fills["late"] = result.fills["time"].isin(late)
         if late_fills := int(result.fills["late"].sum()):

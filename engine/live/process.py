@@ -54,8 +54,7 @@ class PaperProcess:
             address = publisher.address if publisher else ""
 
             last, seq_before = journal.last_segment(), journal.last_seq
-            source = open_source(plan, last.message.market if last else None, self._stop)
-            stack.callback(source.feed.close)
+            source = stack.enter_context(open_source(plan, last.message.market if last else None, self._stop))
             doing = "replaying the journal" if last else f"warming up on {source.market}"
             self._starting = Board(folder=str(folder), detail=doing, address=address)
             log.info("starting", folder=str(folder), market=str(source.market), address=address)

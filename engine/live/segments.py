@@ -257,7 +257,7 @@ class _Opener:
 
     def _settings(self, rules: Mapping[str, Any], tape: Tape) -> BrokerSettings:
         settings = broker_settings(self.plan.broker_keys(self.source.market), rules)
-        settle(settings, tape)  # only its checks: each feed's rules fix gap_fill
+        settle(settings, self.source.file or tape)  # only for its checks
         return settings
 
     def _origin(self) -> dict[str, Any]:

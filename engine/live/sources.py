@@ -1,6 +1,8 @@
 """Opens the feed that a plan asks for: an exchange, a file, or another paper run."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,7 +11,6 @@ from msgspec.structs import replace
 
 from engine.analysis.settings import RunSettings
 from engine.core.feed import Feed
-from engine.core.settings import broker_settings, settle
 from engine.data.load import load_files
 from engine.errors import UserError
 from engine.live import tapes
@@ -18,9 +19,8 @@ from engine.live.journal import Journal, Segment
 from engine.live.messages import REPLAY, ColumnKinds, Market
 from engine.live.plan import Plan
 from engine.live.readjustment import continuing_columns
-from engine.market.calendars import Calendar
 from engine.market.series import BarSeries
-from engine.market.tape import Tape, checked_watch
+from engine.market.tape import Tape
 from engine.market.timeframes import MILLISECOND, parse_timeframe
 from engine.plugins import load_adapter
 
@@ -36,36 +36,34 @@ class Source:
     file: Tape | None = None  # all of a replay's bars
 
 
-def open_source(plan: Plan, journaled: Market | None, stop: threading.Event) -> Source:
+@contextmanager
+def open_source(plan: Plan, journaled: Market | None, stop: threading.Event) -> Iterator[Source]:
     data, choices = plan.config.data, plan.choices
     if choices.replay:
-        return _replay(plan, choices.replay, journaled)
-    if choices.feed:
-        feed = load_adapter("zeromq").open_feed(locator(choices.feed), data, stop)
-        market = feed.market
+        yield _replay(plan, choices.replay, journaled)
+    elif choices.feed:
+        with closing(load_adapter("zeromq").open_feed(locator(choices.feed), data, stop)) as feed:
+            yield _live(plan, feed, feed.market)
     elif data.exchange:
         data.require("symbols", "timeframe")
-        feed = load_adapter("exchange").open_feed(data, stop)
-        perpetuals = {symbol: _PERPETUAL for symbol in feed.symbols if ":" in symbol}  # as ccxt names them
-        market = Market(data.exchange.lower(), feed.symbols, parse_timeframe(feed.timeframe) // MILLISECOND, perpetuals)
+        with closing(load_adapter("exchange").open_feed(data, stop)) as feed:
+            perpetuals = {symbol: _PERPETUAL for symbol in feed.symbols if ":" in symbol}  # as ccxt names them
+            bar_ms = parse_timeframe(feed.timeframe) // MILLISECOND
+            yield _live(plan, feed, Market(data.exchange.lower(), feed.symbols, bar_ms, perpetuals))
     else:
         example = plan.path.parent / data.path if isinstance(data.path, str) else "FILE"
         raise UserError(
             f"{plan.path} names no exchange; add --exchange, --symbol and --timeframe, or use --replay {example}"
         )
-    try:
-        run = plan.config.run_settings(plan.path.parent, market.symbols)
-        if market.source != REPLAY and data.extra:
-            raise UserError("[data.extra] comes from files, which live candles cannot keep up to date; leave it out")
-        if run.watch:
-            market = replace(market, watch=tuple(sorted(checked_watch(run.watch, list(market.symbols)))))
-        if run.calendar or run.day_start:
-            market = replace(market, calendar=Calendar(run.calendar, run.day_start))
-        run.check_benchmark(list(market.symbols))
-    except UserError:
-        feed.close()
-        raise
-    return Source(feed, market, run)
+
+
+def _live(plan: Plan, feed: Feed, market: Market) -> Source:
+    if market.source != REPLAY and plan.config.data.extra:
+        raise UserError("[data.extra] comes from files, which live candles cannot keep up to date; leave it out")
+    run, empty = plan.config.run_settings(plan.path.parent, market.symbols), tapes.of_batch([], market)
+    checked = run.tape({series.symbol: series.frame() for series in empty.series}, empty.bar_length)
+    calendar = checked.calendar if checked.calendar.is_given else market.calendar  # or else a followed run's
+    return Source(feed, replace(market, watch=tuple(sorted(checked.watched)), calendar=calendar), run)
 
 
 def journaled_tape(plan: Plan, source: Source, journal: Journal, last: Segment) -> Tape:
@@ -80,7 +78,7 @@ def journaled_tape(plan: Plan, source: Source, journal: Journal, last: Segment) 
                 f"{plan.choices.replay} is not the file that this folder was replaying: {problem}; choose another --out"
             ) from None
         source.file = source.file.with_series(series)
-        source.feed = load_adapter("replay").ReplayFeed(source.file, 0, source.feed.broker_defaults())
+        source.feed = load_adapter("replay").ReplayFeed(source.file, 0)
     was, now = last.message.market.columns, tapes.columns_of(source.file) if source.file else source.market.columns
     columns = {symbol: was.get(symbol, {}) | now.get(symbol, {}) for symbol in was | now}
     source.market = replace(source.market, columns=columns)
@@ -108,8 +106,7 @@ def _replay(plan: Plan, path: Path, journaled: Market | None) -> Source:
 
     bar_ms = tape.bar_length // MILLISECOND or (known.bar_ms if known else 0)
     first_step = config.split.first_traded_step(len(tape))
-    rules = {"gap_fill": settle(broker_settings(config.broker), tape).gap_fill}
-    feed = load_adapter("replay").ReplayFeed(tape, first_step, rules)
+    feed = load_adapter("replay").ReplayFeed(tape, first_step)
     watch = tuple(sorted(tape.watched))
     market = Market(REPLAY, tuple(tape.symbols), bar_ms, tapes.columns_of(tape), watch, tape.calendar)
     return Source(feed, market, run, tape.notes, tape)

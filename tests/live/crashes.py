@@ -44,7 +44,7 @@ def kill_repeatedly(folder, kills, seed=0):
                 if kill == kills:
                     last = exchange.clock.now_ms() - 60_001
                     wait_for(lambda last=last: traded_times(project.out)[-1] == last, child)
-                    wait_for(lambda: not list(project.out.glob("commands/*")), child)
+                    wait_for(lambda: not list(project.out.glob(".commands/*")), child)
                     child.send_signal(signal.SIGTERM)
                     assert child.wait() == 0
                 time.sleep(draws.uniform(0, 0.3))

@@ -24,7 +24,7 @@ class Leader:
         project.out.mkdir(exist_ok=True)
         self.stack = ExitStack()
         self.journal = self.stack.enter_context(closing(Journal(project.out, write=True)))
-        self.source = open_source(plan, None, stop)
+        self.source = self.stack.enter_context(open_source(plan, None, stop))
         accounts = self.stack.enter_context(open_accounts(plan, self.source, self.journal, stop))
         self.loop = Loop(accounts, self.source.feed, self.journal, Board(folder="out"), stop)
         publisher = self.stack.enter_context(closing(zeromq.open_publisher([address])))

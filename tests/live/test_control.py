@@ -89,7 +89,7 @@ def test_close_and_cancel_empty_an_account_even_if_its_strategy_has_halted(proje
 
 def test_a_command_whose_file_outlived_its_commit_is_not_obeyed_twice(project, capsys):
     give(project, "close")
-    (file,) = (project.out / "commands").iterdir()
+    (file,) = (project.out / ".commands").iterdir()
     content = file.read_bytes()
     project.replay("--max-bars", 5)
     file.write_bytes(content)
@@ -111,7 +111,7 @@ def test_a_command_whose_file_outlived_its_commit_is_not_obeyed_twice(project, c
 def test_a_mistaken_command_is_refused(project, words, named):
     with pytest.raises(UserError, match=named):
         give(project, *words)
-    assert not list((project.out / "commands").iterdir())
+    assert not list((project.out / ".commands").iterdir())
 
 
 @pytest.mark.parametrize(("minutes_into_the_bar", "bars_until_it_fills"), [(0, 1), (50, 2)])

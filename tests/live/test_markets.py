@@ -57,7 +57,8 @@ def test_every_column_and_event_survives_restarts_and_reaches_followers(tmp_path
     leader.stack.close()
     project.replay()
 
-    assert files_in(project.out) == files_in(tmp_path / "follower") == backtested(project)
+    assert files_in(project.out) == backtested(project)
+    assert files_in(project.out) == files_in(tmp_path / "follower")
     summary, payments = (
         json.loads((project.out / "summary.json").read_text())["reader"],
         journaled(project.out, "payment"),
@@ -77,7 +78,8 @@ def test_a_delisting_is_journaled_and_stands_when_the_bars_come_back(tmp_path):
     assert not journaled(project.out, "delisting")
     project.replay()
     assert files_in(project.out) == backtested(project)
-    (delisting,), sale = journaled(project.out, "delisting"), journaled(project.out, "fill")[-1]
+    (delisting,) = journaled(project.out, "delisting")
+    sale = [fill for fill in journaled(project.out, "fill") if fill.symbol == "B"][-1]
     assert (delisting.symbol, delisting.time_ms) == ("B", alive.index[24].value // 10**6)
     assert (sale.time_ms, sale.price, sale.position) == (delisting.time_ms, gone["close"].iloc[9], 0)
 

@@ -94,7 +94,7 @@ def test_history_cash_positions_and_orders_come_back_whole(name, capsys):
 def test_where_the_rules_agree_it_ends_as_a_new_run_does(capsys):
     folder = unpack("open_orders")
     trade("open_orders")
-    paper.main([*COMMANDS["open_orders"], "--out", "new", *QUIET])
+    paper.main([*COMMANDS["open_orders"], "--set", "broker.gap_fill=book", "--out", "new", *QUIET])  # as journaled
     assert files_in(folder) == files_in(Path("new"))
     assert verdict(folder, capsys).startswith("identical: 200 bars")
 
