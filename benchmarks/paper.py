@@ -1,6 +1,12 @@
-"""`python -m benchmarks.paper [--policies]`: the delay of a live bar, and a year of minutes replayed and resumed."""
+"""`python -m benchmarks.paper [--policies]`: the delay of a live bar, and a year of minutes replayed and resumed.
 
+The delay is shown beside that of version 0.1.0, which is taken from the repository's history.
+"""
+
+import os
+import re
 import sqlite3
+import subprocess
 import sys
 import tempfile
 import threading
@@ -10,6 +16,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
+from urllib.request import urlopen
 
 import numpy as np
 import psutil
@@ -25,11 +32,15 @@ from engine.live.messages import Board
 from engine.live.plan import Choices, Plan, make_plan
 from engine.live.segments import open_accounts
 from engine.live.sources import Source, open_source
+from engine.plugins import load_adapter
 from engine.simulation import simulate
 
 YEAR = 525_600
 LIVE_BARS = 300
 PARTS = 6
+ROUNDS = 3
+ROOT = Path(__file__).parents[1]
+RELEASE = "16057b5"
 
 
 def plan_for(folder: Path, bars: int, strategies: list[str]) -> Plan:
@@ -56,7 +67,13 @@ def live_delays(loop: Loop, source: Source, count: int) -> list[float]:
     """From being handed a closed candle until its orders are on disk."""
     assert source.file
     (series,), delays = source.file.series, []
-    loop.publish = lambda seq: delays.append(time.perf_counter() - started)
+    publish = loop.publish
+
+    def timed_publish(seq: int) -> None:
+        delays.append(time.perf_counter() - started)
+        publish(seq)
+
+    loop.publish = timed_publish
     for step in range(loop.accounts.until, loop.accounts.until + count):
         bar, time_ms = series.bar(step), tapes.time_ms(source.file, step)
         candle = Candle(bar.symbol, time_ms, bar.open, bar.high, bar.low, bar.close, bar.volume)
@@ -82,14 +99,62 @@ def show_delays(name: str, delays: list[float]) -> None:
     )
 
 
-def delay(folder: Path, strategies: list[str]) -> None:
-    print("Closed candle to journaled orders")
+@contextmanager
+def page_open(loop: Loop, folder: Path) -> Iterator[None]:
+    """The run publishes, `monitor --web` follows it, and the page is fetched 20 times as often as by a browser."""
+    done = threading.Event()
+    with closing(load_adapter("zeromq").open_publisher(["tcp://127.0.0.1:*"])) as publisher:
+        publisher.start(folder, loop.board)
+        loop.publish = publisher.publish
+        command = [sys.executable, "-m", "engine.monitor", publisher.address, "--web", "--port", "0"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as monitor:
+            assert monitor.stdout
+            url = monitor.stdout.readline().split()[4] + "update"
+            while b"traded" not in urlopen(url).read():
+                time.sleep(0.05)
+
+            def read_page() -> None:
+                while not done.wait(0.1):
+                    urlopen(url).read()
+
+            (reader := threading.Thread(target=read_page)).start()
+            yield
+            done.set()
+            reader.join()
+            monitor.terminate()
+
+
+def present_delays(folder: Path, strategies: list[str]) -> list[float]:
     plan = plan_for(folder, 1000 + LIVE_BARS, strategies)
     source = source_of(plan)
     assert source.file
     with opened(plan, source) as loop:
         loop.take(source.file.between(0, 1000))
-        show_delays("after 1,000 bars", live_delays(loop, source, LIVE_BARS))
+        with page_open(loop, folder):
+            return live_delays(loop, source, LIVE_BARS)
+
+
+def released_median(tree: Path, folder: Path, strategies: list[str]) -> float:
+    """By that version's own benchmark, in which nothing is published and no page is open."""
+    code = f"from benchmarks.paper import *; logs.log_to(); delay(Path({str(folder.resolve())!r}), {strategies})"
+    environment = os.environ | {"PYTHONPATH": str(tree.resolve())}
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tree, env=environment, text=True)
+    return float(re.findall(r"median ([\d.]+) ms", printed)[0]) / 1e3
+
+
+def delay(folder: Path, strategies: list[str]) -> None:
+    print("Closed candle to journaled orders, after 1,000 bars")
+    (tree := folder / "released").mkdir(parents=True)
+    archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
+    subprocess.run(["tar", "-x"], input=archive, cwd=tree, check=True)
+    delays, released = [], []
+    for number in range(ROUNDS):
+        delays += present_delays(folder / f"present-{number}", strategies)
+        released.append(released_median(tree, folder / f"released-{number}", strategies))
+    show_delays("with the web page open", delays)
+    ratio = np.median(delays) / np.median(released)
+    print(f"  version 0.1.0: median {np.median(released) * 1e3:.3f} ms")
+    print(f"  ratio {ratio:.2f} (target at most 1, {'met' if ratio <= 1 else 'MISSED'})")
     show_delays("a bare SQLite commit", bare_commits(folder / "bare.sqlite", LIVE_BARS))
 
 

@@ -136,7 +136,7 @@ def _what_can_trade(
     if allowed != qty:
         order.armed = False  # what is left of a stop is a market order, or a limit
         asset.position.stalled_step = state.account.step
-        _keep_remainder(state, asset, order, qty, allowed, quote)
+        keep_remainder(state, asset, order, qty, allowed, quote)
     elif not waits:
         return qty, True
     shelve(state, asset, order, NEXT_OPEN)
@@ -166,7 +166,7 @@ def _claim_volume(state: State, asset: Asset, qty: float) -> float:
     return qty
 
 
-def _keep_remainder(state: State, asset: Asset, order: Order, qty: float, traded: float, quote: float) -> None:
+def keep_remainder(state: State, asset: Asset, order: Order, qty: float, traded: float, quote: float) -> None:
     if order.reserved:
         set_reserved(state, order, order.reserved * (1.0 - traded / qty))
     if order.sizing <= LEG_UNITS:

@@ -13,17 +13,18 @@ from engine.core.trader import Trader
 from engine.kernel import book, state
 from engine.kernel.accounting import borrows, mark
 from engine.kernel.carry import pay_interest, yearly_interest
-from engine.kernel.execution import book_fill, reaches
+from engine.kernel.execution import book_fill, keep_remainder, reaches
 from engine.kernel.heap import top
-from engine.kernel.instrument import nearest_lot
 from engine.kernel.legs import move_trailing_stops
 from engine.kernel.margin import exit_order, stop_if_wiped_out
+from engine.kernel.sizing import size
 from engine.kernel.step import has_room, turn_to
 from engine.live import tapes
 from engine.live.messages import FillMessage, OrderMessage, Outcome
 
 _KEPT_RULES = ("not_before", "interest_from", "listens_for", "has_periods")
-_BY_THE_STRATEGY = (state.REASONS[state.BY_STRATEGY], state.REASONS[state.REPLACED])
+# The strategy's calls and the booking of fills end these orders again by themselves.
+_FOLLOWING_CAUSES = (state.BY_STRATEGY, state.REPLACED, state.POSITION_CLOSED, state.OTHER_LEG_FILLED)
 
 
 def can_change(old: BrokerSettings, new: BrokerSettings, symbols: Iterable[str]) -> bool:
@@ -79,6 +80,7 @@ def _repeat_timestamp(broker: Broker, outcomes: list[Outcome]) -> None:
     orders = {one.order_id: one for one in outcomes if isinstance(one, OrderMessage)}
     fills = [one for one in outcomes if isinstance(one, FillMessage)]
     last_fills = {fill.order_id: fill for fill in fills}
+    _end_orders(broker, [one for one in orders.values() if one.status == "rejected" and one.order_id not in last_fills])
     for fill in fills:
         if told := orders.get(fill.order_id):
             _add_forced_exits(broker, orders, fill.order_id)
@@ -86,18 +88,27 @@ def _repeat_timestamp(broker: Broker, outcomes: list[Outcome]) -> None:
                 break  # the strategy is yet to place it, and it will fill at the close
             _repeat_fill(kernel, fill, told, told.status == "filled" and fill is last_fills[fill.order_id])
     _add_forced_exits(broker, orders, max(orders, default=0))
+    _end_orders(
+        broker, [one for one in orders.values() if one.status != "open" and _cause(one) not in _FOLLOWING_CAUSES]
+    )
 
     for order in (one.record for one in broker.all_orders()):
-        asset, told = kernel.assets[order.slot], orders.get(order.id)
-        if told and told.status != "open" and told.reason not in _BY_THE_STRATEGY:
-            order.side = _side(told)
-            book.end(kernel, order, state.STATUSES.index(told.status), _cause(told))
-        elif asset.bar.step == kernel.account.step and not order.is_market:
+        asset = kernel.assets[order.slot]
+        if asset.bar.step == kernel.account.step and not order.is_market:
             _carry_over(kernel, asset, order)
     for slot in broker.active_slots():
         if kernel.assets[slot].bar.step == kernel.account.step:
             move_trailing_stops(kernel, kernel.assets[slot])
     stop_if_wiped_out(kernel)
+
+
+def _end_orders(broker: Broker, ended: list[OrderMessage]) -> None:
+    """Those that are open now. The others were placed later in the timestamp, or ended with a fill."""
+    for told in ended:
+        if told.order_id <= broker.account.order_count and broker.order(told.order_id).status == "open":
+            order = broker.state.orders[told.order_id]
+            _aim(order, told.side)
+            book.end(broker.state, order, state.STATUSES.index(told.status), _cause(told))
 
 
 def _add_forced_exits(broker: Broker, orders: dict[int, OrderMessage], through_id: int) -> None:
@@ -116,22 +127,25 @@ def _repeat_fill(kernel: state.State, fill: FillMessage, told: OrderMessage, don
         return  # the strategy has done otherwise, which the comparison will show
     at_open = order.is_market or fill.price == asset.bar.open or reaches(kernel, order, asset.bar.open)
     kernel.account.phase = state.AT_OPEN if at_open else state.IN_RANGE
-    if state.is_target(order):
-        order.side = _side(fill)
+    maker = fill.liquidity == "maker"
+    _aim(order, fill.side)
     if done:
         order.cause = _cause(told)
     else:
         order.armed = False
-        if order.sizing <= state.LEG_UNITS:
-            order.amount = nearest_lot(asset.instrument, order.amount - fill.qty)
-    book_fill(kernel, asset, order, fill.qty, fill.price, fill.fee, fill.liquidity == "maker", done)
+        quote = fill.price if maker else fill.price / (1.0 + order.side * asset.instrument.slippage)
+        qty, cause = size(kernel, asset, order, quote, fill.price, maker)
+        order.cause = cause or order.cause
+        keep_remainder(kernel, asset, order, max(qty, fill.qty), fill.qty, quote)
+    book_fill(kernel, asset, order, fill.qty, fill.price, fill.fee, maker, done)
     while leg_id := top(kernel, book.NEW_LEGS).item:
         book.rest(kernel, asset, kernel.orders[leg_id])
 
 
 def _carry_over(kernel: state.State, asset: state.Asset, order: state.Order) -> None:
     """An order with a price that has met the bar, and is still open."""
-    if order.limit and (reaches(kernel, order, asset.bar.low) or reaches(kernel, order, asset.bar.high)):
+    is_reached = reaches(kernel, order, asset.bar.low) or reaches(kernel, order, asset.bar.high)
+    if is_reached and order.step < kernel.account.step and (order.limit or kernel.settings.max_volume_share):
         order.armed = False
     if order.armed or order.limit:
         book.rest(kernel, asset, order)
@@ -139,8 +153,9 @@ def _carry_over(kernel: state.State, asset: state.Asset, order: state.Order) -> 
         book.shelve(kernel, asset, order, book.NEXT_OPEN)  # what the volume cap has left of a stop
 
 
-def _side(told: OrderMessage | FillMessage) -> int:
-    return state.BUY if told.side == "buy" else state.SELL
+def _aim(order: state.Order, side: str) -> None:
+    if state.is_target(order):
+        order.side = state.BUY if side == "buy" else state.SELL
 
 
 def _cause(told: OrderMessage) -> int:

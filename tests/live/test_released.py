@@ -21,6 +21,7 @@ COMMANDS = {
     "open_orders": ["open_orders.toml", "--replay", "bars.csv"],
     "ladder": ["ladder.toml", "--replay", "bars.csv"],
     "margin": ["margin.toml", "--replay", "bars.csv"],
+    "crowded": ["crowded.toml", "--replay", "bars.csv"],
     "two_segments": ["open_orders.toml", "--replay", "bars.csv", "--set", "broker.taker_fee=0.001"],
 }
 

@@ -17,10 +17,10 @@ def trade(name, *arguments):
 
 
 if __name__ == "__main__":
-    for file in ("busy.py", "ladder.py", "open_orders.toml", "ladder.toml", "margin.toml"):
-        shutil.copy(HERE / file, file)
+    for file in (*HERE.glob("*.toml"), *HERE.glob("*.py")):
+        shutil.copy(file, file.name)
     exchange_bars(200).to_csv("bars.csv")
-    for name in ("open_orders", "ladder", "margin"):
+    for name in ("open_orders", "ladder", "margin", "crowded"):
         trade(name, f"{name}.toml", "--replay", "bars.csv", "--max-bars", "101")
     segments = ["open_orders.toml", "--replay", "bars.csv", "--max-bars", "50"]
     trade("two_segments", *segments)
