@@ -5,6 +5,7 @@ import os
 import random
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from engine.sweep import main
 from tests.research.helpers import GRID, Cross
 
 FOLDS = {"fit": 150, "test": 100, "workers": 1}
+SEARCHES = [partial(run_sweep, workers=1), partial(walk_forward, **FOLDS)]
 
 
 class Waits(Strategy):
@@ -116,30 +118,32 @@ def test_each_trial_starts_clean_and_the_store_still_knows_the_class(bars, tmp_p
     assert len(result.test.fills) == 1
 
 
-@pytest.mark.parametrize("search", [run_sweep, lambda *given, workers: walk_forward(*given, **FOLDS)])
+@pytest.mark.parametrize("search", SEARCHES)
 def test_a_winner_must_repeat_its_trial(bars, search):
     class Unseeded(Cross):
         def on_bar(self, bar):
             self.target(weight=random.random())
 
     with pytest.raises(UserError, match=r"the winner \(fast = \d\) does not repeat its trial"):
-        search(bars, Unseeded, {"fast": [2, 3]}, workers=1)
+        search(bars, Unseeded, {"fast": [2, 3]})
 
 
-@pytest.mark.parametrize("options", [{"test": 0}, {"fit": 3000, "test": 500}])
-def test_a_winner_gets_the_full_look_ahead_check(options):
-    class Peeks(VectorStrategy):
-        bars: int = 5
+@pytest.mark.parametrize("search", SEARCHES)
+def test_a_winner_gets_the_full_look_ahead_check(bars, search):
+    class Peeks(Strategy):
+        level: float = 0
 
-        def targets(self, bars):
-            close = bars["close"]
-            return (close > close.rolling(self.bars).mean()) & ~(close.shift(-1) < close * 0.9)
+        def on_start(self):
+            self.rate = self.indicator(lambda bars: bars["rate"].interpolate())
 
-    crash = fair(4000)
-    crash.iloc[:, :4] *= np.where(np.arange(4000) >= 1777, 0.8, 1)[:, None]
-    crash.iloc[1770:1777, :4] *= np.linspace(1, 1.05, 7)[:, None]
-    with pytest.raises(LookAheadError):
-        (walk_forward if "fit" in options else run_sweep)(crash, Peeks, {"bars": [5, 9]}, workers=1, **options)
+        def on_bar(self, bar):
+            self.target(1)
+
+    frames = {name: bars.assign(rate=1.0 + np.arange(400) ** 2) for name in "ABCDE"}
+    frames["E"].iloc[77, -1] = np.nan
+    assert len(run(frames, Peeks()).fills) == 5  # the quick check misses it
+    with pytest.raises(LookAheadError, match=r"^look-ahead in"):
+        search(frames, Peeks, {"level": [0]})
 
 
 def test_the_verdict_names_a_column_that_no_check_can_see_into(bars):
