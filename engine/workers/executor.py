@@ -189,7 +189,7 @@ class Executor(Generic[Task, Answer]):
     def _limit(self) -> TimeLimit:
         if self._timeout:
             return TimeLimit(self._timeout, whole_task=True)
-        seconds = max(HANG_SECONDS, _HANG_FACTOR * self._slowest) if self._slowest else self._patience
+        seconds = max(HANG_SECONDS, math.ceil(_HANG_FACTOR * self._slowest)) if self._slowest else self._patience
         return TimeLimit(seconds, whole_task=False)
 
     def _start(self, worker: Worker, tasks: list[Task]) -> None:
@@ -249,7 +249,7 @@ class Executor(Generic[Task, Answer]):
         if not self._slowest:
             self._patience = max(self._patience, min(2 * limit.seconds, _MOST_PATIENCE))
             self._waiting.reverse()  # its neighbours are the likeliest to hang too
-        if again := self._limit().seconds > limit.seconds:
+        if again := self._limit().seconds > 1.2 * limit.seconds:
             self._suspects.append(task)
         self._on_setback(task, reason + "; it will run again" * again)
         return again

@@ -9,7 +9,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_file_location
 from pathlib import Path
@@ -17,6 +17,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
+import msgspec
 
 import engine
 from engine.errors import UserError
@@ -92,6 +93,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.output = io.BytesIO()
         self.definitions: dict[type | FunctionType, None] = {}  # the user's, in the order met
         super().__init__(self.output)
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, msgspec.Meta):  # as in `Count`; it has no pickle of its own
+            return partial(msgspec.Meta, **dict(value.__rich_repr__())), ()
+        return super().reducer_override(value)
 
     def persistent_id(self, value: object) -> str | bytes | None:
         if isinstance(value, CodeType):  # cloudpickle would drop its file's name, which errors show

@@ -141,7 +141,9 @@ def test_the_shipped_configs_run_and_the_same_command_resumes(config, page, tmp_
     monkeypatch.chdir(tmp_path)
     arguments = [str(SHIPPED / f"configs/{config}.toml"), "--workers", "1", "--set", "sweep.params.fast=[5]"]
     main(arguments)
-    assert "came from the store" not in " ".join(capsys.readouterr().out.split())
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "came from the store" not in printed
+    assert "ran in this process" not in printed
     (folder,) = Path("runs").iterdir()
     assert (folder / page).is_file()
     main([*arguments, "--no-report"])

@@ -128,11 +128,11 @@ def test_an_unguarded_script_runs_once_and_its_own_class_reaches_the_workers(tmp
     (tmp_path / "averages.py").write_text("def mean(close, bars):\n    return close.rolling(bars).mean()\n")
     script = """
         from averages import mean
-        from engine import VectorStrategy, run_sweep
+        from engine import Count, VectorStrategy, run_sweep
         from engine.rl.markets import fair
 
         class Mine(VectorStrategy):
-            bars: int = 2
+            bars: Count = 2
 
             def targets(self, bars):
                 return bars["close"] > mean(bars["close"], self.bars)
