@@ -28,6 +28,7 @@ RULES: dict[str, Rule] = {
     "trend": lambda bars: bars["close"] > bars["close"].rolling(100).mean(),
     "up bar": lambda bars: bars["close"].diff() > 0,
     "oversold": lambda bars: rsi(bars["close"]) < 35,
+    "macd": lambda bars: bars["close"].ewm(span=12).mean() - bars["close"].ewm(span=26).mean(),
 }
 # What a peek sees, `ahead` bars on. It acts on the rarest of these values.
 SIGHTS: dict[str, Callable[..., "pd.Series[float]"]] = {
@@ -87,7 +88,10 @@ HONEST: dict[str, BarFunction] = {
 
 
 def peeking(rule: Rule, fires: Rule, skips: bool, bars: pd.DataFrame) -> Any:
-    return rule(bars) & ~fires(bars) if skips else rule(bars) | fires(bars)
+    honest = rule(bars)
+    if honest.dtype == bool:
+        return honest & ~fires(bars) if skips else honest | fires(bars)
+    return honest.mask(fires(bars), honest.clip(upper=0) if skips else honest.abs())
 
 
 def within(sight: Rule, low: float, high: float, on_mondays: bool, bars: pd.DataFrame) -> "pd.Series[bool]":

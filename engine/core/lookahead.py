@@ -35,10 +35,9 @@ _THOROUGH_SYMBOLS = 3  # one function serves all symbols, so the rest get fewer 
 _RALLY = 3 * 1.15 ** np.minimum(np.arange(256), 32)
 _CRASH = 1 / _RALLY
 _HORIZONS = (1, 3, 10, 30)  # in bars
-_SPIKE_SPACINGS = (8, 32, 128, 512) * 8  # in bars, from less than most functions remember to more
+_SPIKE_SPACINGS = (8, 32, 128, 512)  # in bars, from less than most functions remember to more
 _SPIKED_ROWS = 16_384
 # What the full check may spend on one symbol.
-_FULL_CUTS = 48
 _FULL_ROWS = 2_000_000
 _FULL_SECONDS = 3.0
 
@@ -157,7 +156,7 @@ class FullCheck:
                 return
             probes = _gap_probes(bars, values, gaps)
             if rank < _THOROUGH_SYMBOLS:
-                probes = chain(probes, _spike_probes(function, bars, values), _telling_cuts(values, series.close))
+                probes = chain(probes, _full_probes(function, bars, values))
             for probe in _affordable(probes):
                 _try_probe(function, bars, values, probe)
             for name in untried.intersection(bars.columns):
@@ -270,41 +269,64 @@ def _in_longest_run(mask: NDArray[np.bool_]) -> int:
     return int(ends[(ends - starts).argmax()]) - 1
 
 
-def _spike_probes(function: BarFunction, bars: pd.DataFrame, values: NDArray[Any]) -> Iterator[Probe]:
+def _full_probes(function: BarFunction, bars: pd.DataFrame, values: NDArray[Any]) -> Iterator[Probe]:
+    """A peek hides among the ordinary changes of a signal. On a smooth line it stands out, so few probes will do."""
+    if _is_smooth(values):
+        yield from _quick_probes(-values, 0, thorough=False)  # at the line's low; the run itself tried its high
+        rounds, cuts = 1, 12
+    else:
+        rounds, cuts = 12, 64
+    yield from _spike_probes(function, bars, values, rounds)
+    yield from islice(_telling_cuts(values, bars["close"].to_numpy()), cuts)
+
+
+def _spike_probes(function: BarFunction, bars: pd.DataFrame, values: NDArray[Any], rounds: int) -> Iterator[Probe]:
     """Tries many rows at once, by putting spikes in the prices, and gives a probe for the most suspect row.
 
     An honest function changes only for a while after each spike, so that is the changed row furthest after one.
     """
     random = np.random.default_rng(0)
     count = min(len(bars), _SPIKED_ROWS)
-    for spacing in _SPIKE_SPACINGS:
+    for spacing in _SPIKE_SPACINGS * rounds:
         spiked = random.random(count) < 1 / spacing
-        sizes = random.choice([-1, 1], count) * 0.01 * 100 ** random.random(count)
-        factors = np.exp(sizes * spiked)
+        spikes = np.count_nonzero(spiked)
+        factors = np.ones(count)
+        factors[spiked] = np.exp(random.choice([-1, 1], spikes) * 0.01 ** random.random(spikes))  # from 1% to 170%
         try:
             with np.errstate(all="ignore"):
                 rows = _differences(values[:count], evaluate(function, _moved(bars, 0, factors)))[:, 0]
         except Exception:
             return
-        last_spikes = np.maximum.accumulate(np.where(spiked, np.arange(count), -count))
-        if len(rows) and (row := int(rows[(rows - last_spikes[rows]).argmax()])) < count - 1:
+        rows = rows[rows < count - 1]
+        distances = rows - np.maximum.accumulate(np.where(spiked, np.arange(count), -count))[rows]
+        if len(rows):
+            row = int(rows[distances.argmax()])
             yield Probe(row, factors[row + 1 :])
 
 
+def _is_smooth(values: NDArray[Any]) -> bool:
+    """Whether each line moves on nearly every bar, by little beside its range, as an average does."""
+    table = values.reshape(len(values), -1).astype(np.float64)
+    table = table[np.isfinite(table).all(axis=1)]
+    steps = np.abs(np.diff(table, axis=0))
+    return len(steps) > 0 and bool((steps.astype(bool).mean(0) > 0.95).all() & (steps.mean(0) < table.std(0) / 3).all())
+
+
 def _telling_cuts(values: NDArray[Any], close: NDArray[np.float64]) -> Iterator[Probe]:
-    """Cuts where a peek would have paid most, and where the output does something unusual, each kind in turn."""
+    """Cuts where the output does something unusual, and where a peek would have paid most, each kind in turn."""
     rows = np.arange(len(close) - 1)
+    kinds = []
     with np.errstate(all="ignore"):
         moves = [close.take(rows + horizon, mode="clip") / close[:-1] - 1 for horizon in _HORIZONS]
-        kinds = [_highest(rows, sign * move) for move in moves for sign in (1, -1)]
-        for series in values.reshape(len(values), -1)[:-1, -4:].T.astype(np.float64):
-            if len(changes := changes_of(series)):
-                lives = np.diff(changes, append=len(series))
+        for series in values.reshape(len(values), -1)[:, -4:].T.astype(np.float64):
+            if len(changes := changes_of(series[:-1])):
+                lives = np.diff(changes, append=len(rows))
                 brief = changes[lives == lives.min()]
+                kinks = _highest(changes, np.abs(2 * series[changes] - series[changes - 1] - series[changes + 1]))
+                kinds += [kinks[::2], kinks[1::2], _highest(changes, lives)]
                 kinds += [_highest(brief, np.abs(move[brief])) for move in moves]
-                kinds += [_highest(changes, np.abs(series[changes] - series[changes - 1])), _highest(changes, lives)]
-    in_turn = dict.fromkeys(row for rank in zip_longest(*kinds) for row in rank if row is not None)
-    return map(Probe, islice(in_turn, _FULL_CUTS))
+        kinds += [_highest(rows, sign * move) for move in moves for sign in (1, -1)]
+    return map(Probe, dict.fromkeys(row for rank in zip_longest(*kinds) for row in rank if row is not None))
 
 
 def _highest(rows: NDArray[np.intp], scores: NDArray[Any]) -> list[int]:

@@ -14,6 +14,7 @@ from engine.errors import UserError, did_you_mean
 
 Count = Annotated[int, msgspec.Meta(ge=1)]  # for a parameter such as a window's length
 _OWN_DEFAULTS = "__own_defaults__"
+_signature = cache(inspect.signature)  # a sweep constructs one class many times
 
 
 class MissingParameterError(UserError, AttributeError):
@@ -70,7 +71,7 @@ def _copied(value: Any) -> Any:
 
 def construct(kind: type, given: dict[str, Any]) -> Any:
     """An instance with checked parameters, even if the class has an `__init__` of its own, as a dataclass has."""
-    accepted = inspect.signature(kind).parameters
+    accepted = _signature(kind).parameters
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
         return kind(**given)
     hints = {name: parameter.annotation for name, parameter in accepted.items()}
