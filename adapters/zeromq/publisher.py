@@ -50,6 +50,7 @@ class Publisher:
             raise
         self.address = bound.replace("//0.0.0.0:", "//127.0.0.1:")
         self._topics: set[bytes] = set()  # that anyone subscribes to
+        self._has_listeners = False  # for more than heartbeats
         self._committed = self._sent = 0
         self._heartbeat_at = self._asked_at = 0.0
         self._usual_interval = sys.getswitchinterval()
@@ -67,8 +68,9 @@ class Publisher:
     def publish(self, through: int) -> None:
         """The journal now holds the messages up to this number."""
         self._committed = through
-        with suppress(zmq.Again):
-            self._bell.send(b"", zmq.NOBLOCK)
+        if self._has_listeners or self._closed_at:
+            with suppress(zmq.Again):
+                self._bell.send(b"", zmq.NOBLOCK)
 
     def close(self) -> None:
         """Subscribers that are still catching up get time to finish."""
@@ -110,7 +112,7 @@ class Publisher:
             self._answer(journal, self._replay.recv_multipart())
         run, now = journal.run.encode(), time.monotonic()
         shown = board() if now >= self._heartbeat_at else None
-        if self._topics <= {b"heartbeat"} or self._committed - self._sent > _LONGEST_BACKLOG:
+        if not self._has_listeners or self._committed - self._sent > _LONGEST_BACKLOG:
             self._sent = self._committed
         elif self._sent < self._committed:
             page = journal.page(Request(self._sent), self._committed)
@@ -128,6 +130,7 @@ class Publisher:
             self._heartbeat_at = 0.0  # a newcomer need not wait for the next
         elif event[:1] == b"\x00":
             self._topics.discard(event[1:])
+        self._has_listeners = bool(self._topics - {b"heartbeat"})
 
     def _answer(self, journal: Journal, frames: list[bytes]) -> None:
         *envelope, body = frames

@@ -4,6 +4,7 @@ Every rule is the kernel's, and so is the order of events inside a timestamp.
 """
 
 from collections.abc import Iterator
+from operator import is_not
 from typing import Any
 
 import numpy as np
@@ -63,10 +64,12 @@ class Broker:
     def _attach(self) -> None:
         self.state, self.address = self.tables.state, self.tables.address
         self.account, self.request = self.state.account, self.state.request
+        self._buffers: list[object] = []
+        self._prices: list[list[NDArray[Any]]] = []
         self.compiled_call = runtime.compiled_call() if runtime.is_loaded() else None
 
     def __getstate__(self) -> dict[str, Any]:
-        attached = ("state", "address", "account", "request", "compiled_call", "_shown")
+        attached = ("state", "address", "account", "request", "compiled_call", "_shown", "_buffers", "_prices")
         return {name: value for name, value in vars(self).items() if name not in attached}
 
     def __setstate__(self, values: dict[str, Any]) -> None:
@@ -80,20 +83,20 @@ class Broker:
         self._shown: list[NDArray[Any]] = []  # what the kernel points at must stay alive
         columns["rows"] = [len(series) for series in tape.series]
         columns["first_volume_row"] = [_first_volume_row(series) for series in tape.series]
-        for name in ("times", *FIELDS):
-            columns[name] = [self._address(getattr(series, name)) for series in tape.series]
+        self._show_prices()
         by_market = [isinstance(self.settings.of("gap_fill", symbol), GapFillByMarket) for symbol in tape.symbols]
-        for name, steps in zip(("auction_from", "auction_until"), tape.auction_steps.T, strict=True):
-            np.copyto(self.tables.assets["instrument"][name], steps.clip(max=FOREVER), where=by_market)
-        delistings = tape.delisting_steps if len(tape.series) > 1 else np.full(1, -1)
-        columns["delisting_step"] = np.where(delistings >= 0, delistings, NEVER)
-        events = [delistings[delistings >= 0], np.array([FOREVER])]
+        if any(by_market):
+            for name, steps in zip(("auction_from", "auction_until"), tape.auction_steps.T, strict=True):
+                np.copyto(self.tables.assets["instrument"][name], steps.clip(max=FOREVER), where=by_market)
+        delistings = tape.delisting_steps.tolist() if len(tape.series) > 1 else [-1]
+        columns["delisting_step"] = [step if step >= 0 else NEVER for step in delistings]
+        events = [np.array([*(step for step in delistings if step >= 0), FOREVER])]
         for slot, series in enumerate(tape.series):
             for name, values in self._event_columns(series):
                 columns[name][slot] = self._address(values)
                 if name != "mark":
                     events.append(tape.times.searchsorted(series.times[np.abs(values) > 0]))
-        event_steps = np.unique(np.concatenate(events))
+        event_steps = np.unique(np.concatenate(events)) if len(events) > 1 or len(events[0]) > 1 else events[0]
         timeline.length = len(tape)
         timeline.next_event = int(event_steps.searchsorted(self.account.step, "right"))
         self._show("times", tape.times)
@@ -103,6 +106,15 @@ class Broker:
         if self.uses_sessions:
             self.use_sessions()
         self.wake = 0
+
+    def _show_prices(self) -> None:
+        """A live tape mostly grows in place, and then the kernel already points at it."""
+        buffers = [self.tape, *(series.times.base for series in self.tape.series)]
+        if not self._prices or any(map(is_not, buffers, self._buffers)):
+            self._buffers, self._prices = buffers, []
+            for name in ("times", *FIELDS):
+                self._prices.append([np.ascontiguousarray(getattr(series, name)) for series in self.tape.series])
+                self.tables.assets["columns"][name] = list(map(address_of, self._prices[-1]))
 
     def use_sessions(self) -> None:
         """For orders at the close and day orders. Other runs are spared the calendar."""

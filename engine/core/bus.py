@@ -1,6 +1,6 @@
 """The bar bus: routes a tape's bars to the strategy, on its own timeframe, and tells the broker's step at each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import islice, repeat
@@ -16,7 +16,6 @@ from engine.market.tape import Tape
 from engine.market.timeframes import parse_timeframe
 
 T = TypeVar("T")
-Bars = Sequence[Bar]  # one timestamp's, in the order of the symbols
 
 _NO_BAR = Bar("", datetime.fromtimestamp(0, UTC), 0.0, 0.0, 0.0, 0.0, 0.0)
 
@@ -83,12 +82,6 @@ class BarBus:
         for cursor in cursors:
             cursor.coming = self.shown.series[cursor.slot].bars(cursor.row + 1)
         return _by_step(cursors, self.shown, moment)
-
-
-def timestamps(tape: Tape, first: int) -> Iterator[Bars]:
-    """The bars of each timestamp from step `first` to the tape's present end."""
-    streams = [series.bars(row) for series, row in zip(tape.series, tape.rows_before(first), strict=True)]
-    return (tuple(map(next, group)) for group in _by_step(streams, tape, first))
 
 
 def _by_step(items: list[T], tape: Tape, first: int) -> Iterator[tuple[T, ...]]:

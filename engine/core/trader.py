@@ -379,12 +379,13 @@ class Trader:
 
     def take_changed_orders(self) -> set[int]:
         """The ids of the orders that have changed since the last call."""
-        notices = self.broker.tables.notices[: self.broker.account.notice_count]
-        changed = self.changed_orders | set(notices["order_id"][notices["kind"] == ON_CHANGE].tolist())
-        kept = notices[notices["kind"] != ON_CHANGE]
-        notices[: len(kept)] = kept
-        self.broker.account.notice_count = len(kept)
-        self.changed_orders = set()
+        changed, self.changed_orders = self.changed_orders, set()
+        if self.broker.account.notice_count:
+            notices = self.broker.tables.notices[: self.broker.account.notice_count]
+            changed.update(notices["order_id"][notices["kind"] == ON_CHANGE].tolist())
+            kept = notices[notices["kind"] != ON_CHANGE]
+            notices[: len(kept)] = kept
+            self.broker.account.notice_count = len(kept)
         return changed
 
     @contextmanager

@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from engine.config import StrategyEntry
+from engine.core.feed import Batch
 from engine.core.orders import Order
 from engine.core.reuse import as_new
 from engine.core.settings import BrokerSettings
@@ -355,9 +356,10 @@ class Accounts:
             told.append(DelistingMessage(next(self.seqs), time // MILLISECOND, symbol))
         return told
 
-    def extend(self, later: Tape) -> None:
+    def extend(self, batch: Batch) -> None:
+        columns = tapes.batch_columns(batch, self.segment.message.market)
         for tape in self._tapes:  # an account that had halted before the restart has its own
-            tapes.append(tape, later)
+            tape.extend(columns)
         if due := tapes.delistings_from(self.tape, self.until):
             self._delistings = {symbol: time for symbol, time in due.items() if symbol not in self.tape.delistings}
             for tape in self._tapes:

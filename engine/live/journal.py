@@ -142,7 +142,9 @@ class Journal:
             for kind, group in by_kind.items():
                 db.executemany(_INSERTS[kind], map(_bar_row if kind is BarMessage else astuple, group))
             rows = [(name, encode(checkpoint)) for name, checkpoint in checkpoints.items()]
-            db.executemany("REPLACE INTO accounts VALUES (?,?)", rows)
+            db.executemany(
+                "INSERT INTO accounts VALUES (?1,?2) ON CONFLICT (strategy) DO UPDATE SET checkpoint = ?2", rows
+            )
         self.last_seq = messages[-1].seq
 
     def stored_seq(self) -> int:
@@ -191,7 +193,7 @@ class Journal:
             if (np.diff(bars["time_ms"]) < 0).any():
                 raise ValueError("its bars are out of order")
             extras = [extra for (extra,) in self._between("bars", "extra", *span)] if market.columns else []
-            tape = tapes.of_rows(bars, extras, market)
+            tape = tapes.of_columns(tapes.row_columns(bars, extras, market), market)
         tapes.delist(tape, {one.symbol: one.time_ms for one in self.read(DelistingMessage, *span)})
         return tape
 

@@ -86,7 +86,7 @@ class Loop:
 
     def take(self, batch: Batch, limit: float = float("inf"), pace: float = 0.0) -> None:
         accounts, is_replay = self.accounts, self._market.source == REPLAY
-        accounts.extend(tapes.of_batch(batch, self._market))
+        accounts.extend(batch)
         linger = _REPLAY_TRANSACTION if is_replay and not pace else 0.0
         commit_at = time.monotonic() + linger
         told: list[Message] = []

@@ -22,44 +22,56 @@ _WHERE_ABSENT = {"cash_dividend": 0.0, "split_ratio": 0.0}  # any other column i
 _STEPS_AT_ONCE = 1024
 
 
-def of_columns(columns: Sequence[Columns], market: Market) -> Tape:
-    """From each symbol's columns, of which it takes the market's. No symbol is delisted until `delist` says so."""
-    series = []
-    for symbol, own in zip(market.symbols, columns, strict=True):
-        taken = {name: own[name] for name in ("times", *FIELDS)}
-        for name, kind in market.columns.get(symbol, {}).items():
-            values = own[name] if name in own else np.full(len(own["times"]), _WHERE_ABSENT.get(name, np.nan))
-            taken[name] = np.asarray(values, object if kind == "text" else float)
-        series.append(BarSeries(symbol, taken))
+def of_columns(columns: Mapping[str, Columns], market: Market) -> Tape:
+    """No symbol is delisted until `delist` says so."""
+    series = [BarSeries(symbol, own) for symbol, own in columns.items()]
     tape = Tape(series, market.bar_ms * MILLISECOND, watch=market.watch, calendar=market.calendar)
     tape.pin_delistings(dict.fromkeys(market.symbols, _NEVER))
     return tape
 
 
-def of_rows(rows: NDArray[np.void], extras: Sequence[Extra | None], market: Market) -> Tape:
-    """`extras` are the rows' other columns, if the market has any."""
-    in_slots = np.argsort(rows["slot"], kind="stable")
-    ends = rows["slot"].searchsorted(np.arange(1, len(market.symbols)), sorter=in_slots)
-    columns = []
-    for symbol, own in zip(market.symbols, np.split(in_slots, ends), strict=True):
-        found = {"times": rows["time_ms"][own] * MILLISECOND, **{name: rows[name][own] for name in FIELDS}}
-        for name in market.columns.get(symbol, ()):
-            values = [(extras[row] or {}).get(name, _WHERE_ABSENT.get(name)) for row in own.tolist()]
-            found[name] = np.array(values, object)
-        columns.append(found)
-    return of_columns(columns, market)
-
-
 def of_batch(batch: Batch, market: Market) -> Tape:
-    if isinstance(batch, Tape):
-        return of_columns([series.columns() for series in batch.series], market)
-    candles = [candle for moment in batch for candle in moment.candles]
-    extras: list[Extra | None] = [{"funding": one.funding, "mark": one.mark} for one in candles if market.columns]
-    return of_rows(_rows(candles, market), extras, market)
+    return of_columns(batch_columns(batch, market), market)
 
 
 def of_messages(bars: Sequence[BarMessage], market: Market) -> Tape:
-    return of_rows(_rows(bars, market), [bar.extra for bar in bars], market)
+    return of_columns(row_columns(_rows(bars, market), [bar.extra for bar in bars], market), market)
+
+
+def batch_columns(batch: Batch, market: Market) -> dict[str, Columns]:
+    """By symbol: the market's columns, and no others."""
+    if isinstance(batch, Tape):
+        return {series.symbol: _fitted(series.columns(), series.symbol, market) for series in batch.series}
+    candles = [candle for moment in batch for candle in moment.candles]
+    extras: list[Extra | None] = [{"funding": one.funding, "mark": one.mark} for one in candles if market.columns]
+    return row_columns(_rows(candles, market), extras, market)
+
+
+def row_columns(rows: NDArray[np.void], extras: Sequence[Extra | None], market: Market) -> dict[str, Columns]:
+    """`extras` are the rows' other columns, if the market has any."""
+    columns = {}
+    for symbol, places in zip(market.symbols, _by_slot(rows["slot"], len(market.symbols)), strict=True):
+        found = {"times": rows["time_ms"][places] * MILLISECOND, **{name: rows[name][places] for name in FIELDS}}
+        for name in market.columns.get(symbol, ()):
+            values = [(extras[row] or {}).get(name, _WHERE_ABSENT.get(name)) for row in places.tolist()]
+            found[name] = np.array(values, object)
+        columns[symbol] = _fitted(found, symbol, market)
+    return columns
+
+
+def _by_slot(slots: NDArray[np.int64], count: int) -> list[NDArray[np.intp]]:
+    if count == 1:
+        return [np.arange(len(slots))]
+    places = np.argsort(slots, kind="stable")
+    return np.split(places, slots.searchsorted(np.arange(1, count), sorter=places))
+
+
+def _fitted(columns: Columns, symbol: str, market: Market) -> Columns:
+    taken = {name: columns[name] for name in ("times", *FIELDS)}
+    for name, kind in market.columns.get(symbol, {}).items():
+        values = columns[name] if name in columns else np.full(len(taken["times"]), _WHERE_ABSENT.get(name, np.nan))
+        taken[name] = np.asarray(values, object if kind == "text" else float)
+    return taken
 
 
 def _rows(bars: Sequence[Any], market: Market) -> NDArray[np.void]:
@@ -105,7 +117,9 @@ def step_after(tape: Tape, time_ms: int) -> int:
 def timestamps(tape: Tape, first: int = 0) -> Iterator[list[tuple[Any, ...]]]:
     """Each step's bars from `first` on, for `bar_messages`."""
     for start in range(first, len(tape), _STEPS_AT_ONCE):
-        steps: dict[int, list[tuple[Any, ...]]] = {time: [] for time in tape.times[start:][:_STEPS_AT_ONCE].tolist()}
+        steps: dict[int, list[tuple[Any, ...]]] = {
+            time: [] for time in tape.times[start : start + _STEPS_AT_ONCE].tolist()
+        }
         for series, *rows in zip(
             tape.series, tape.rows_before(start), tape.rows_before(start + _STEPS_AT_ONCE), strict=True
         ):

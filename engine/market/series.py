@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from itertools import accumulate, chain, repeat
 from typing import Any
 
@@ -9,11 +10,13 @@ import msgspec
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.api.internals import create_dataframe_from_blocks
 
 FIELDS = ("open", "high", "low", "close", "volume")
 EVENTS = ("funding", "mark", "cash_dividend", "split_ratio")  # the other columns that the broker reads
 EPOCH = datetime.fromtimestamp(0, UTC)
 _CHUNK = 2048
+_TIME = pd.DatetimeTZDtype("us", UTC)
 
 
 class Bar(msgspec.Struct, frozen=True, gc=False):
@@ -74,6 +77,8 @@ class BarSeries:
         return len(self.times)
 
     def columns(self, first: int = 0, last: int | None = None) -> dict[str, NDArray[Any]]:
+        if not first and last is None:
+            return {name: column.values for name, column in self._columns.items()}
         return {name: column.values[first:last] for name, column in self._columns.items()}
 
     def extend(self, columns: Mapping[str, NDArray[Any]]) -> None:
@@ -87,7 +92,9 @@ class BarSeries:
         if self._frame is None:
             columns = self.columns()
             index = time_index(columns.pop("times"))
-            self._frame = pd.DataFrame(columns, index, copy=False)
+            # A live run makes one at each bar, and this takes a sixth of the constructor's time.
+            blocks = [(values[None], np.array([place])) for place, values in enumerate(columns.values())]
+            self._frame = create_dataframe_from_blocks(blocks, index, _column_index(tuple(columns)).view())
         return self._frame
 
     def rows_before(self, time: int) -> int:
@@ -102,7 +109,7 @@ class BarSeries:
         if first >= len(self):
             return iter(())
         # Adding a timedelta is the cheapest way to make an aware datetime.
-        gaps = (_gaps(self.times[row : row + _CHUNK + 1]) for row in range(first, len(self), _CHUNK))
+        gaps = (_gaps(self.times[row : row + _CHUNK + 1]) for row in range(first, len(self) - 1, _CHUNK))
         times = accumulate(chain.from_iterable(gaps), initial=as_datetime(self.times[first]))
         prices = (getattr(self, name)[first:].data for name in FIELDS)
         return map(Bar, repeat(self.symbol), times, *prices)
@@ -110,6 +117,11 @@ class BarSeries:
     def _publish(self) -> None:
         for name in ("times", *FIELDS):
             setattr(self, name, self._columns[name].values)
+
+
+@lru_cache(maxsize=32)
+def _column_index(names: tuple[str, ...]) -> pd.Index:
+    return pd.Index(names)
 
 
 def _gaps(times: NDArray[np.int64]) -> Iterable[timedelta]:
@@ -130,7 +142,7 @@ def microseconds(index: pd.Index) -> NDArray[np.int64]:
 
 
 def time_index(times: NDArray[np.int64]) -> pd.DatetimeIndex:
-    return pd.DatetimeIndex(times.view("M8[us]"), name="time").tz_localize("UTC")
+    return pd.DatetimeIndex(times, dtype=_TIME, name="time", copy=False)
 
 
 def as_datetime(time: int | np.int64) -> datetime:

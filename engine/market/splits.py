@@ -9,10 +9,13 @@ from numpy.typing import NDArray
 from engine.market.series import BarSeries
 
 _PER_SHARE = ("open", "high", "low", "close", "cash_dividend")
+_NO_ROWS = np.empty(0, np.intp)
 
 
 def split_rows(columns: Mapping[str, NDArray[Any]]) -> NDArray[np.intp]:
-    ratios = np.asarray(columns.get("split_ratio", ()), np.float64)
+    if "split_ratio" not in columns:
+        return _NO_ROWS
+    ratios = np.asarray(columns["split_ratio"], np.float64)
     return np.flatnonzero((ratios > 0) & (ratios != 1))
 
 
