@@ -8,6 +8,7 @@ from typing import get_args
 from engine.cli import command_parser, run_command
 from engine.errors import UserError, did_you_mean
 from engine.live.commands import Action, Command, send
+from engine.terminal import printable, show
 
 _PATIENCE = 3.0  # seconds for the run to take the command
 
@@ -30,7 +31,7 @@ def main(arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
     if options.overrides:
         raise UserError("control reads no config, so --set has nothing to change")
-    print(_give(options.folder, Command(options.action, options.strategy, options.symbol)))
+    show(printable(_give(options.folder, Command(options.action, options.strategy, options.symbol))))
 
 
 def _give(folder: Path, command: Command) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from engine.cli import command_parser, run_command
 from engine.errors import UserError
 from engine.live.terminal import has_screen, stop_requests
-from engine.terminal import warn
+from engine.terminal import printable, warn
 
 _POLL = 0.1  # seconds
 _POLLS_FOR_AN_ANSWER = 30
@@ -75,7 +75,10 @@ def _print_messages(subscriber: Any, once: bool, stop: threading.Event) -> None:
     encoder, last = msgspec.json.Encoder(), subscriber.latest
     while not (stop.is_set() or subscriber.has_ended or (once and subscriber.cursor >= last)):
         if messages := subscriber.receive(_POLL):
-            sys.stdout.buffer.write(encoder.encode_lines(messages))
+            lines = encoder.encode_lines(messages)
+            if sys.stdout.isatty():
+                lines = b"\n".join(printable(line.decode()).encode() for line in lines.split(b"\n"))
+            sys.stdout.buffer.write(lines)
             sys.stdout.buffer.flush()
         if once and subscriber.is_silent:
             raise UserError(f"the paper run stopped answering after message {subscriber.cursor} of {last}")

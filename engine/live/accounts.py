@@ -69,11 +69,13 @@ class Halt(msgspec.Struct, frozen=True):
     error: str
 
 
-class _NamedTrader(Trader):
+class NamedTrader(Trader):
+    """Two accounts may have strategies of one class, so the log and the watchdog go by the account's name."""
+
     name = ""
 
     def log(self, event: str, fields: dict[str, Any]) -> None:
-        super().log(event, {"strategy": self.name} | fields)  # two accounts may have strategies of one class
+        super().log(event, {"strategy": self.name} | fields)
 
 
 class Account:
@@ -97,7 +99,7 @@ class Account:
 
         carried = start.carried
         opening = carried.opening if carried else None
-        self.trader = _NamedTrader(strategy, tape, self._next_settings(), self.first_step, opening=opening)
+        self.trader = NamedTrader(strategy, tape, self._next_settings(), self.first_step, opening=opening)
         self.trader.name = name
         self.broker = self.trader.broker
         if carried:

@@ -11,9 +11,8 @@ import structlog
 from msgspec.structs import replace
 
 from engine.core.feed import Batch, Feed, FundedFeed
-from engine.data.fees import fee_notes
 from engine.errors import UserError
-from engine.live import commands, logs, tapes
+from engine.live import commands, logs, tapes, wording
 from engine.live.accounts import Account, Accounts
 from engine.live.journal import Journal
 from engine.live.messages import BEFORE_ANY_BAR, REPLAY, Board, CommandMessage, FillMessage, Message, State
@@ -41,9 +40,7 @@ class Loop:
         self._fills = {
             name: deque(journal.latest(FillMessage, _LATEST_FILLS, name), _LATEST_FILLS) for name in segment.strategies
         }
-        traded = [symbol for symbol in self._market.symbols if symbol not in self._market.watch]
-        fees = fee_notes(traded, segment.broker, segment.rules, segment.fee_source)
-        self._board = replace(board, segment=segment, fees=" ".join(fees))
+        self._board = replace(board, segment=segment, fees=" ".join(wording.fees(segment)))
         self._notes_told: set[tuple[str, str]] = set()
         log.info("fees", fees=self._board.fees)
         for account in accounts:

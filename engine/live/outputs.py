@@ -10,6 +10,7 @@ import pandas as pd
 from engine.config import named_files
 from engine.core.lookahead import FullCheck
 from engine.core.settings import settle
+from engine.live import wording
 from engine.live.accounts import Account, Accounts, strategy_makers
 from engine.live.journal import Journal
 from engine.live.messages import REPLAY
@@ -53,6 +54,8 @@ def finish(plan: Plan, source: Source, accounts: Accounts, journal: Journal) -> 
     is_end_of_day = segment.market.source == REPLAY and traded.bar_length >= DAY
     orders = _next_orders(plan, accounts, journal) if is_end_of_day else None
     results = [_result(plan, source, account, traded, journal) for account in accounts]
+    for result in results if segment.market.source != REPLAY else ():
+        result.notes += wording.fees(segment)
 
     first = min(account.first_step for account in accounts)
     with result_folder(plan).writing() as scratch:

@@ -86,7 +86,7 @@ class PaperProcess:
         makers = strategy_makers(self._plan.config.strategies, self._plan.path.parent)
         for account in accounts:
             history = accounts.tape.between(0, account.first_step)
-            if note := warmup.shortage(makers[account.name], history, accounts.segment.message.broker):
+            if note := warmup.shortage(account.name, makers[account.name], history, accounts.segment.message.broker):
                 account.trader.notes.append(note)
                 log.warning("too little history", strategy=account.name, candles=len(history))
 

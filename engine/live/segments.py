@@ -25,7 +25,7 @@ from engine.live import tapes, warmup
 from engine.live.accounts import Account, Accounts, strategy_makers
 from engine.live.earlier_rules import can_change
 from engine.live.journal import Checkpoint, Journal, Recipe, Segment, SettingsChange, Start
-from engine.live.messages import REPLAY, Message, SegmentMessage
+from engine.live.messages import BEFORE_ANY_BAR, REPLAY, Message, SegmentMessage
 from engine.live.outputs import result_folder
 from engine.live.plan import Plan
 from engine.live.recovery import Difference, Replay
@@ -108,7 +108,11 @@ class _Opener:
         changes = _changes(last, self._redefined(last))
         own = [one for one in changes if not one.startswith("broker.") or one.startswith(tuple(typed))]
         is_untouched = self.plan.is_shipped or not own
-        return is_untouched and all(start.kept_ms == self.last_ms for start in last.recipe.starts.values())
+        return (
+            is_untouched
+            and self.last_ms != BEFORE_ANY_BAR
+            and all(start.kept_ms == self.last_ms for start in last.recipe.starts.values())
+        )
 
     def _upgraded(self, last: Segment) -> Accounts:
         segment = self._redefined(last)
@@ -145,7 +149,9 @@ class _Opener:
         message = self._message(self.source.feed.broker_defaults(), tape)
         unchanged = self._unchanged(last, message, tape)
         if message.market.source != REPLAY and any(
-            warmup.shortage(make, tape, message.broker) for name, make in self.makers.items() if name not in unchanged
+            warmup.shortage(name, make, tape, message.broker)
+            for name, make in self.makers.items()
+            if name not in unchanged
         ):
             # More history is taken only if it changes nothing for the strategies that go on.
             history = self._history(message.broker)
@@ -201,10 +207,14 @@ class _Opener:
         starts = {account.name: account.start for account in accounts}
         recipe = Recipe(**self._origin(), first_seq=message.seq, bars_seq=bars_seq or message.seq, starts=starts)
         opened = Accounts(Segment(message, recipe), tape, accounts, seqs)
-        history: list[Message] = [] if bars_seq else opened.history_messages()
+        told: list[Message] = [] if bars_seq else opened.history_messages()
+        checkpoints = {}
+        for account in started.values():
+            if outcomes := account.obey(seqs):  # a command that was waiting for a bar which is now skipped
+                told, checkpoints[account.name] = [*told, *outcomes], account.checkpoint()
         if self.last:
             result_folder(self.plan).move_to(self.plan.folder / f"segment-{self.last.message.number}")
-        self.journal.commit([message, *history, *opened.new_halts()], {}, recipe)
+        self.journal.commit([message, *told, *opened.new_halts()], checkpoints, recipe)
         facts = {"history": len(tape), "unchanged": list(unchanged), "afresh": list(started)}
         log.info("segment opened", segment=message.number, market=str(message.market), **facts)
         if self.last:

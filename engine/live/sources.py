@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
+import structlog
 from msgspec.structs import replace
 
 from engine.analysis.settings import RunSettings
@@ -23,6 +24,8 @@ from engine.market.series import BarSeries
 from engine.market.tape import Tape
 from engine.market.timeframes import MILLISECOND, parse_timeframe
 from engine.plugins import load_adapter
+
+log = structlog.get_logger()
 
 _PERPETUAL: ColumnKinds = {"funding": "number", "mark": "number"}
 
@@ -77,6 +80,11 @@ def journaled_tape(plan: Plan, source: Source, journal: Journal, last: Segment) 
             raise UserError(
                 f"{plan.choices.replay} is not the file that this folder was replaying: {problem}; choose another --out"
             ) from None
+        for new, own in zip(series, old.series, strict=True):
+            if len(own) and new.rows_before(old.times[-1] + 1) > new.rows_before(own.times[-1] + 1):
+                log.warning(
+                    "bars came too late to be traded", symbol=new.symbol, hint="update all symbols before a run"
+                )
         source.file = source.file.with_series(series)
         source.feed = load_adapter("replay").ReplayFeed(source.file, 0)
     was, now = last.message.market.columns, tapes.columns_of(source.file) if source.file else source.market.columns

@@ -84,5 +84,5 @@ def _compare_stored(account: Account, stored: Checkpoint | None) -> None:
     """A new segment would start from it."""
     if stored is None:
         raise Difference(f"{account.name}: the journal's stored account is missing")
-    if stored != account.checkpoint():
+    if stored != replace(account.checkpoint(), checksum=stored.checksum):
         raise Difference(f"{account.name}: the journal's stored account differs from the backtest's last state")

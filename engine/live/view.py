@@ -89,7 +89,7 @@ def _fills(board: Board, market: Market) -> list[RenderableType]:
     latest = f"Latest of {sum(account.fills for account in board.accounts):,} fills"
     table = _table((latest, "Strategy", "Trade", "Price", ""), left=(latest, "Strategy", "Trade"))
     for fill in fills[:_SHOWN_FILLS]:
-        trade = _text(f"{fill.side} {number(fill.qty)} {fill.symbol * (len(market.symbols) > 1)}")
+        trade = _text(wording.fill_text(fill, len(market.symbols) > 1))
         late = Text("late" * fill.late, "yellow")
         table.add_row(market.time_text(fill.time_ms), _text(fill.strategy), trade, number(fill.price), late)
     return [table, Text()] if fills else []

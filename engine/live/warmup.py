@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from engine.core.feed import Feed
 from engine.core.reuse import as_new
 from engine.core.settings import BrokerSettings
-from engine.core.trader import Trader
 from engine.live import tapes
-from engine.live.accounts import FAILURES, Maker
+from engine.live.accounts import FAILURES, Maker, NamedTrader
 from engine.live.messages import Market
 from engine.market.tape import Tape
 from engine.market.timeframes import MILLISECOND, parse_timeframe
@@ -36,15 +35,15 @@ def load_history(
         tape = tapes.of_batch(feed.history(wanted), market)
         if count is not None or len(tape) < wanted or wanted >= _LONGEST:
             return tape
-        if not (short := [name for name in makers if any(_problems(makers[name], tape, settings, _COMPARED))]):
+        if not (short := [name for name in makers if any(_problems(name, makers[name], tape, settings, _COMPARED))]):
             return tape
         wanted = min(2 * wanted, _LONGEST)
         log.info("loading more history", candles=wanted, strategies=short)
 
 
-def shortage(make: Maker, history: Tape, settings: BrokerSettings) -> str:
+def shortage(name: str, make: Maker, history: Tape, settings: BrokerSettings) -> str:
     """A note for a strategy that starts after too little `history`; else nothing."""
-    problem = next(_problems(make, history, settings, 0.0), "")
+    problem = next(_problems(name, make, history, settings, 0.0), "")
     return problem and (
         f"Too little history for its warm-up: after {len(history):,} candles {problem}, "
         "so at first it may trade otherwise than in a longer backtest."
@@ -61,14 +60,14 @@ def _first_count(makers: Mapping[str, Maker], market: Market) -> int:
     return max(counts)
 
 
-def _problems(make: Maker, tape: Tape, settings: BrokerSettings, share: float) -> Iterator[str]:
+def _problems(name: str, make: Maker, tape: Tape, settings: BrokerSettings, share: float) -> Iterator[str]:
     """`share` of each indicator's values are compared; with 0, only the latest."""
-    whole, bars_short = _indicators(make, tape, settings)
+    whole, bars_short = _indicators(name, make, tape, settings)
     if bars_short:
         yield f"it still waits for {bars_short:,} bars of its `warmup`"
     if not whole:
         return
-    part, _ = _indicators(make, tape.between(int(len(tape) * _LEFT_OUT), len(tape)), settings)
+    part, _ = _indicators(name, make, tape.between(int(len(tape) * _LEFT_OUT), len(tape)), settings)
     for values, fewer in zip(whole, part, strict=False):
         # A comparison with a missing value is false, so a signal that never fired may hide one.
         if not len(values) or np.isnan(values).all(axis=0).any() or (share and not values.any()):
@@ -77,11 +76,11 @@ def _problems(make: Maker, tape: Tape, settings: BrokerSettings, share: float) -
             yield "an indicator's value still depends on where the history begins"
 
 
-def _indicators(make: Maker, tape: Tape, settings: BrokerSettings) -> tuple[list[NDArray[np.float64]], int]:
+def _indicators(name: str, make: Maker, tape: Tape, settings: BrokerSettings) -> tuple[list[NDArray[np.float64]], int]:
     """The values of each indicator for each symbol that has bars, and how many bars the strategy's `warmup` lacks."""
     strategy = make()
-    trader = Trader(strategy, tape, settings, len(tape), look_ahead_check="light")
-    trader.is_replaying = True
+    trader = NamedTrader(strategy, tape, settings, len(tape), look_ahead_check="light")
+    trader.name, trader.is_replaying = name, True
     try:
         with as_new(strategy):
             trader.start()

@@ -13,7 +13,8 @@ from types import FrameType
 
 import structlog
 
-from engine.live.accounts import Account
+from engine.core.trader import Trader
+from engine.live.accounts import NamedTrader
 from engine.plugins import PRIVATE_PREFIX
 
 log = structlog.get_logger()
@@ -59,7 +60,7 @@ class Watchdog:
 
     def _warn(self, stack: list[FrameType], hook: FrameType, seconds: float) -> None:
         owners = (frame.f_locals.get("self") for frame in stack[: stack.index(hook)])
-        name = next(owner.name for owner in owners if isinstance(owner, Account))
+        name = next(owner.name for owner in owners if isinstance(owner, NamedTrader))
         where = f"{hook.f_code.co_filename}, line {hook.f_lineno}"
         self.problem = f"{name} has not returned from {hook.f_code.co_name} ({where})"
         facts = {"strategy": name, "hook": hook.f_code.co_name, "seconds": seconds, "where": where}
@@ -67,12 +68,12 @@ class Watchdog:
 
 
 def _hook_in(stack: list[FrameType]) -> FrameType | None:
-    """The outermost call of a strategy's own code that an account has made."""
-    in_account = False
+    """The outermost call of a strategy's own code that a trader has made."""
+    in_trader = False
     for frame in stack:
         module = frame.f_globals.get("__name__", "")
-        in_account = in_account or module == Account.__module__
-        if in_account and (module.startswith(PRIVATE_PREFIX) or frame.f_code.co_name.startswith("on_")):
+        in_trader = in_trader or module == Trader.__module__
+        if in_trader and (module.startswith(PRIVATE_PREFIX) or frame.f_code.co_name.startswith("on_")):
             return frame
     return None
 

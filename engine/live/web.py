@@ -126,14 +126,13 @@ def _accounts(board: Board) -> Table:
 
 
 def _account_sections(account: AccountView, market: Market, series: list[BarSeries]) -> list[Section]:
-    name = account.strategy
+    name, several = account.strategy, len(market.symbols) > 1
     positions = [
-        [symbol, number(one.qty), number(one.entry_price), money(one.profit, account, "+")]
+        [f"{number(one.qty)} {symbol * several}".rstrip(), number(one.entry_price), money(one.profit, account, "+")]
         for symbol, one in account.positions.items()
     ]
-    held = Table(("Symbol", "Position", "Entry price", "Open profit"), positions) if positions else None
-    facts = [*wording.account_facts(account, market), *([] if positions else ["No position."])]
-    sections = [Section(wording.account_name(account), facts, held)]
+    facts = wording.account_facts(account, market)
+    sections = [_listing(wording.account_name(account), ("Position", "Entry price", "Open profit"), positions, facts)]
 
     active = {
         *account.positions,
@@ -142,19 +141,23 @@ def _account_sections(account: AccountView, market: Market, series: list[BarSeri
     }
     for one in ([one for one in series if one.symbol in active] or series[:1])[:_CHARTS]:
         sections.append(Section(f"{name}: {one.symbol}", figure=_chart(account, market, one)))
-    if account.orders:
-        orders = [
-            [wording.order_text(one, len(market.symbols) > 1), str(one.order_id), one.tag] for one in account.orders
-        ]
-        sections.append(Section(f"{name}: open orders", table=Table(("Order", "Id", "Tag"), orders, (0, 2))))
-    if account.latest_fills:
-        fills = [
-            [market.time_text(one.time_ms), one.side, number(one.qty), number(one.price), one.symbol, "late" * one.late]
-            for one in reversed(account.latest_fills)
-        ]
-        table = Table(("Bar", "Side", "Quantity", "Price", "Symbol", ""), fills, (0, 1, 4))
-        sections.append(Section(f"{name}: latest fills", table=table))
-    return sections
+    orders = [[wording.order_text(one, several), str(one.order_id), one.tag] for one in account.orders]
+    fills = [
+        [market.time_text(one.time_ms), wording.fill_text(one, several), number(one.price) + " (late)" * one.late]
+        for one in reversed(account.latest_fills)
+    ]
+    return [
+        *sections,
+        _listing(f"{name}: open orders", ("Order", "Id", "Tag"), orders, []),
+        _listing(f"{name}: latest fills", ("Fill", "Trade", "Price"), fills, []),
+    ]
+
+
+def _listing(title: str, headings: tuple[str, ...], rows: list[list[str]], text: list[str]) -> Section:
+    """An empty one keeps its place, so that the page does not jump."""
+    return (
+        Section(title, text, Table(headings, rows)) if rows else Section(title, [*text, f"No {headings[0].lower()}."])
+    )
 
 
 def _chart(account: AccountView, market: Market, series: BarSeries) -> Any:

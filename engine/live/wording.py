@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from engine.data.fees import fee_notes
 from engine.live.commands import Command
 from engine.live.messages import (
     AccountView,
@@ -12,6 +13,7 @@ from engine.live.messages import (
     HaltMessage,
     Market,
     OrderMessage,
+    SegmentMessage,
 )
 
 SHOWN_SYMBOLS = 6
@@ -33,6 +35,11 @@ def few(items: list[str], total: int | None = None) -> list[str]:
     shown = items[:SHOWN_SYMBOLS]
     rest = (total or len(items)) - len(shown)
     return [*shown, f"and {rest:,} more"] if rest else shown
+
+
+def fees(segment: SegmentMessage) -> list[str]:
+    traded = [symbol for symbol in segment.market.symbols if symbol not in segment.market.watch]
+    return fee_notes(traded, segment.broker, segment.rules, segment.fee_source)
 
 
 def title(board: Board) -> str:
@@ -82,6 +89,10 @@ def order_text(order: OrderMessage, with_symbol: bool) -> str:
     size = number(order.qty) if order.qty else f"{order.weight:.0%}" if order.weight else ""
     prices = [f"{name} {number(price)}" for name, price in (("stop", order.stop), ("limit", order.limit)) if price]
     return " ".join(filter(None, [order.side, size, order.symbol * with_symbol, *(prices or ["at market"])]))
+
+
+def fill_text(fill: FillMessage, with_symbol: bool) -> str:
+    return f"{fill.side} {number(fill.qty)} {fill.symbol * with_symbol}".rstrip()
 
 
 def command_text(command: Command | CommandMessage) -> str:

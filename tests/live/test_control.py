@@ -1,6 +1,7 @@
 """`candlebus control`."""
 
 import shutil
+import signal
 import stat
 import sys
 
@@ -39,6 +40,13 @@ def project(tmp_path, monkeypatch):
 
 def give(project, *words):
     control.main([str(project.out), *words])
+
+
+def advance_clock(exchange, minutes):
+    """And wait until the run has seen it."""
+    exchange.clock.advance(60 * minutes)
+    samples = len(exchange.asked("time"))
+    wait_for(lambda: len(exchange.asked("time")) > samples + 1)
 
 
 def fills_after(project, seq):
@@ -116,16 +124,14 @@ def test_a_mistaken_command_is_refused(project, words, named):
 
 @pytest.mark.parametrize(("minutes_into_the_bar", "bars_until_it_fills"), [(0, 1), (50, 2)])
 def test_a_close_never_fills_at_an_open_that_is_long_past(
-    tmp_path, serve, capsys, minutes_into_the_bar, bars_until_it_fills
+    tmp_path, serve, adapter, capsys, minutes_into_the_bar, bars_until_it_fills
 ):
     exchange = serve(timeframe="1h")
     project = Project(tmp_path, data=exchange.toml(), rest='[[strategies]]\nuse = "buy_and_hold"\n')
 
     def close_it():
         close_and_wait(exchange, project.out, 2)
-        exchange.clock.advance(60 * minutes_into_the_bar)
-        samples = len(exchange.asked("time"))
-        wait_for(lambda: len(exchange.asked("time")) > samples + 1)
+        advance_clock(exchange, minutes_into_the_bar)
         give(project, "close")
         for _ in range(2):
             close_and_wait(exchange, project.out, 1)
@@ -135,4 +141,27 @@ def test_a_close_never_fills_at_an_open_that_is_long_past(
     assert ("Accepted" if minutes_into_the_bar else "Done") + ": close every strategy." in capsys.readouterr().out
     sale = journaled(project.out, "fill")[-1]
     assert (sale.position, sale.time_ms) == (0, exchange.time_ms(101 + bars_until_it_fills))
+    assert project.verify() == 0
+
+
+def test_a_waiting_close_is_not_lost_when_the_market_changes(tmp_path, serve, adapter, monkeypatch):
+    monkeypatch.setattr(control, "_PATIENCE", 60)
+    exchange = serve(symbols=["BTC/USDT", "ETH/USDT"], timeframe="1h")
+    project = Project(tmp_path, data=exchange.toml(symbols=["BTC/USDT"]), rest='[[strategies]]\nuse = "once.py"\n')
+    project.write("once.py", BUYER.partition("        if not")[0] + "        len(self.history) == 101 and self.buy(1)")
+
+    def close_and_stop():
+        close_and_wait(exchange, project.out, 2)
+        advance_clock(exchange, minutes=30)
+        give(project, "close")
+        signal.raise_signal(signal.SIGINT)
+
+    with meanwhile(close_and_stop):
+        project.paper()
+    exchange.close_candles(3)
+    both = ("--symbol", "BTC/USDT", "ETH/USDT")
+    project.paper(*both, "--new-segment", "--max-bars", 0)
+    exchange.close_candles(3)
+    project.paper(*both, "--max-bars", 2)
+    assert [(fill.side, fill.position) for fill in journaled(project.out, "fill")] == [("buy", 1), ("sell", 0)]
     assert project.verify() == 0

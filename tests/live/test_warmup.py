@@ -51,7 +51,7 @@ def test_a_slow_average_is_warm_and_fills_as_in_a_long_backtest(tmp_path, serve,
     [
         ('bars["close"].rolling(50).mean()', 1000, None),
         ('bars["close"].where(bars.index.minute == 7)', 1000, None),
-        ('bars["close"] > bars["close"].rolling(1050).mean()', 2000, None),
+        ('bars["close"] < bars["close"].rolling(1050).mean()', 2000, None),
         ('bars["close"].rolling(2500).mean()', 3000, None),
         ('bars["close"].rolling(5000).mean()', 3000, "has no value yet"),
         ('bars["close"].ewm(span=2000).mean()', 3000, "depends on where the history begins"),

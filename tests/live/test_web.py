@@ -47,14 +47,9 @@ def test_the_page_shows_the_run_updates_itself_and_fits_a_phone(tmp_path, lead, 
     wait_for(lambda: settle(page) or chart.rows("candles")["time"].iloc[-1] == project.bars.index[299])
     entry, close = project.bars["open"].iloc[280], project.bars["close"].iloc[299]
     assert cells(page, "section:has(th:text('Entry price'))") == [
-        ["bars", "100", f"{entry:g}", f"{100 * (close - entry):+.2f}"]
+        ["100", f"{entry:g}", f"{100 * (close - entry):+.2f}"]
     ]
-    assert cells(page, "section:has(h2:text('latest fills'))")[0][:4] == [
-        "2024-01-01 04:40",
-        "buy",
-        "100",
-        f"{entry:g}",
-    ]
+    assert cells(page, "section:has(h2:text('latest fills'))") == [["2024-01-01 04:40", "buy 100", f"{entry:g}"]]
     assert chart.rows("buy order, not filled")["price"].tolist() == [97]
     assert sorted(chart.rows("sell order, not filled")["price"]) == [98, 104]
     assert MARKUP in page.inner_text("main") and not page.locator("img").count()
