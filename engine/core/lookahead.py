@@ -22,7 +22,7 @@ from engine.market.series import EVENTS, FIELDS, BarSeries
 from engine.market.tape import Tape
 
 BarFunction = Callable[[pd.DataFrame], Any]
-Effort = Literal["light", "thorough", "every_bar"]
+Effort = Literal["light", "thorough", "every_bar"]  # in a sweep's trial, in any other run, and on request
 
 _TOLERANCE = 1e-6  # a library may add in another order when it has more bars
 _FLOAT32_TOLERANCE = 1e-4
@@ -251,12 +251,11 @@ def _quick_probes(values: NDArray[Any], first: int, thorough: bool) -> list[Prob
     start = int(changes[0]) if len(changes) else len(series[:_CHEAP_ROWS]) - 1
     early = np.nan_to_num(series[start : start + _CHEAP_ROWS])
     high, low = (first + start + _in_longest_run(early == level) for level in (early.max(), early.min()))
-    is_signal = len(set(series[changes[:64]].tolist())) <= _FEW_VALUES
-    probes = [Probe(high, _CRASH), Probe(low if is_signal else high, _RALLY)]
+    probes = [Probe(high, _CRASH), Probe(low, _RALLY)]
     if thorough and len(changes):
-        probes.append(Probe(first + max(start - 2, 0)))
-        if is_signal:
-            probes += [Probe(high, _RALLY), Probe(low, _CRASH)]
+        probes += [Probe(high, _RALLY), Probe(first + max(start - 2, 0))]
+        if len(set(series[changes[:64]].tolist())) <= _FEW_VALUES:
+            probes.append(Probe(low, _CRASH))
         elif (lives := np.diff(changes)).max() > 1:
             probes.append(Probe(first + int(changes[lives.argmax()])))
     return probes
@@ -272,7 +271,7 @@ def _in_longest_run(mask: NDArray[np.bool_]) -> int:
 def _full_probes(function: BarFunction, bars: pd.DataFrame, values: NDArray[Any]) -> Iterator[Probe]:
     """A peek hides among the ordinary changes of a signal. On a smooth line it stands out, so few probes will do."""
     if _is_smooth(values):
-        yield from _quick_probes(-values, 0, thorough=False)  # at the line's low; the run itself tried its high
+        yield from _quick_probes(-values, 0, thorough=False)  # a crash at its low, which the run did not try
         rounds, cuts = 1, 12
     else:
         rounds, cuts = 12, 64

@@ -127,7 +127,8 @@ class Aggregator:
         if self.length >= DAY:
             return period_start(sessions.dates, self.length)[rows]
         opens = sessions.opens[rows]
-        return opens + (times - opens).clip(0) // self.length * self.length  # a bar may straddle the open
+        elapsed: NDArray[np.int64] = np.maximum(times - opens, 0)  # a bar may straddle the open
+        return opens + elapsed // self.length * self.length
 
     def _period_ends(self, times: NDArray[np.int64]) -> NDArray[np.int64]:
         """When the market last trades in the periods that hold the source's bars at `times`."""
