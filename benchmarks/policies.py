@@ -1,4 +1,4 @@
-"""The results in docs/training.md: five seeds of each config, on its test bars, beside holding.
+"""The results in docs/policies.md: five seeds of each config, on its test bars, beside holding.
 
 python -m benchmarks.policies [NAME ...]
 """
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.harness import MARKET_DATA
 from engine.config import open_project
+from engine.rl.findings import agreement
 from engine.rl.seeds import best_on_validation
 from engine.rl.training import backtest, task_of, train_seed
 
@@ -44,7 +45,8 @@ def show(name: str, study: Study) -> None:
         results.append(result := backtest(task, runs[-1].model, test))
         summary, units = result.summary, result.positions.to_numpy().sum() / len(test)
         print(
-            f"{name}, seed {seed}: return {result.total_return:+.2%}, realized {summary['realized_pnl']:,.2f}, "
+            f"{name}, seed {seed}: {runs[-1].model.card.rule or 'network'}; "
+            f"return {result.total_return:+.2%}, realized {summary['realized_pnl']:,.2f}, "
             f"unrealized {summary['unrealized_pnl']:,.2f}, {summary['fills']} fills, "
             f"{summary['time_in_market']:.0%} in the market, {units:.2f} units on average",
             flush=True,
@@ -55,6 +57,10 @@ def show(name: str, study: Study) -> None:
         f"seed {best_on_validation(runs).model.card.seed} would be saved",
         flush=True,
     )
+    if task.validation:
+        saved = agreement([backtest(task, run.model, task.validation) for run in runs], by_weights=False)
+        networks = agreement([backtest(task, run.network, task.validation) for run in runs], by_weights=False)
+        print(f"{name}: one position on {saved:.1%} of the validation bars; the networks alone on {networks:.1%}")
 
 
 if __name__ == "__main__":

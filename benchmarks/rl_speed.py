@@ -1,6 +1,6 @@
 """The env, both trainers and a trained policy's backtest, beside gym-anytrading and Stable-Baselines3.
 
-    python -m benchmarks.rl_speed [env] [ppo] [dqn] [policy]
+    python -m benchmarks.rl_speed [env] [portfolio] [ppo] [dqn] [policy]
 
 Both sides run on one thread with the same networks (ReLU), and neither is timed while it sets up or validates.
 """
@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from gym_anytrading.envs import StocksEnv
+from msgspec.structs import replace
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.vec_env import DummyVecEnv
 from threadpoolctl import threadpool_limits
@@ -28,7 +29,14 @@ from engine.rl.training import Task, make_learner, train
 BARS = seeded_bars(100_000)
 ENVS, ROLLOUT = 128, 256
 PPO_SETTINGS = PpoSettings(
-    steps=10**9, n_market=ENVS, rollout_steps=ROLLOUT, batch_size=1024, epoch=5, hidden=(64, 64), obs_length=30
+    steps=10**9,
+    n_market=ENVS,
+    rollout_steps=ROLLOUT,
+    batch_size=1024,
+    epoch=5,
+    hidden=(64, 64),
+    obs_length=30,
+    keep="last",
 )
 PPO_WINDOW = 45  # the peer has two features a bar and we have three, so both have about 90 inputs
 PPO_NETWORK = {"net_arch": {"pi": [64, 64], "vf": [64, 64]}, "activation_fn": torch.nn.ReLU}
@@ -38,20 +46,32 @@ def peer_env(window: int, bars: int = 20_000) -> StocksEnv:
     return StocksEnv(BARS.iloc[:bars].rename(columns=str.title), window, (window, bars))
 
 
-def learner(settings: PpoSettings | DqnSettings) -> Learner:
-    task = Task(settings, Tape.of({"walk": BARS}), BrokerSettings(), range(len(BARS)), range(0))
+def learner(settings: PpoSettings | DqnSettings, symbols: int = 1) -> Learner:
+    tape = Tape.of({f"walk {seed}": seeded_bars(len(BARS), seed) for seed in range(symbols)})
+    task = Task(settings, tape, BrokerSettings(), range(len(BARS)), range(0))
     return make_learner(task, seed=0)[0]
 
 
 def env_steps() -> Comparison:
-    random, rounds, peer_steps = np.random.default_rng(0), 4096, 19_000
-    env, peer = learner(PPO_SETTINGS).env, peer_env(30)
-    actions = list(zip(random.integers(3, size=(rounds, ENVS)), random.normal(0, 1e-3, (rounds, ENVS)), strict=True))
-    peer_actions = random.integers(2, size=peer_steps).tolist()
+    random, rounds = np.random.default_rng(0), 4096
+    actions = list(zip(random.integers(3, size=(rounds, ENVS)), random.normal(0, 1, (rounds, ENVS)), strict=True))
+    return stepping("Env steps, window 30, 128 envs", learner(PPO_SETTINGS), actions, 30)
+
+
+def portfolio_steps() -> Comparison:
+    """Every step trades all ten symbols to new weights."""
+    actions = [(weights,) for weights in np.random.default_rng(0).random((256, ENVS, 10)) / 5]
+    ours = learner(replace(PPO_SETTINGS, orders="weights"), symbols=10)
+    return stepping("Portfolio env steps, 10 symbols, window 30, 128 envs", ours, actions, 3)
+
+
+def stepping(workload: str, trainer: Learner, actions: list[tuple[np.ndarray, ...]], target: float) -> Comparison:
+    env, peer = trainer.env, peer_env(30)
+    peer_actions = np.random.default_rng(0).integers(2, size=19_000).tolist()
 
     def ours() -> None:
-        for choices, thetas in actions:
-            env.step(choices, thetas)
+        for action in actions:
+            env.step(*action)
             env.restart()
 
     def theirs() -> None:
@@ -59,8 +79,8 @@ def env_steps() -> Comparison:
         for action in peer_actions:
             peer.step(action)
 
-    peers = {"gym-anytrading": peer_steps / cpu_seconds(theirs)}
-    return Comparison("Env steps, window 30, 128 envs", "steps/s", rounds * ENVS / cpu_seconds(ours), peers, 30)
+    peers = {"gym-anytrading": len(peer_actions) / cpu_seconds(theirs)}
+    return Comparison(workload, "steps/s", len(actions) * ENVS / cpu_seconds(ours), peers, target)
 
 
 def ppo_training() -> Comparison:
@@ -75,7 +95,7 @@ def ppo_training() -> Comparison:
 
 def dqn_training() -> Comparison:
     steps = 1000
-    ours = learner(DqnSettings(steps=10**6, n_market=1, hidden=(64, 32, 8), batch_size=32, obs_length=60))
+    ours = learner(DqnSettings(steps=10**6, n_market=1, hidden=(64, 32, 8), batch_size=32, obs_length=60, keep="last"))
     network = {"net_arch": [64, 32, 8]}
     peer = DQN(
         "MlpPolicy", peer_env(30), batch_size=32, train_freq=1, learning_starts=32, policy_kwargs=network, seed=0
@@ -100,16 +120,22 @@ def policy_backtest() -> Comparison:
 
     with tempfile.TemporaryDirectory() as folder:
         model, free = Path(folder, "ppo.safetensors"), BrokerSettings(maker_fee=-0.001, taker_fee=0.0)
-        settings = PpoSettings(steps=ENVS * ROLLOUT, hidden=(64, 64), obs_length=30)
+        settings = replace(PPO_SETTINGS, steps=ENVS * ROLLOUT)
         train("ppo", settings, Tape.of({"walk": BARS}), free, range(len(BARS)), range(0), 0, model)
         orders = len(run(BARS, load_strategy("ppo_limit", model=model)).ledger.orders)
         seconds = cpu_seconds(lambda: run(BARS, load_strategy("ppo_limit", model=model)).final_equity)
     peers = {"Stable-Baselines3": peer_steps / cpu_seconds(theirs)}
     workload = f"A trained policy over bars, with an order on {orders / len(BARS):.0%} of them"
-    return Comparison(workload, "bars/s", len(BARS) / seconds, peers, 10)
+    return Comparison(workload, "bars/s", len(BARS) / seconds, peers, 20)
 
 
-WORKLOADS = {"env": env_steps, "ppo": ppo_training, "dqn": dqn_training, "policy": policy_backtest}
+WORKLOADS = {
+    "env": env_steps,
+    "portfolio": portfolio_steps,
+    "ppo": ppo_training,
+    "dqn": dqn_training,
+    "policy": policy_backtest,
+}
 
 
 def comparisons(names: tuple[str, ...] = tuple(WORKLOADS)) -> Iterator[Comparison]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from engine.cli import command_parser, run_command
 from engine.errors import UserError
+from engine.terminal import show, wrapped
 
 if TYPE_CHECKING:
     from engine.config import Project
@@ -22,54 +23,54 @@ def main(arguments: list[str]) -> None:
 
     # After the parser and the config, so that neither --help nor a mistake waits for torch.
     from engine.config import open_project
+    from engine.outputs import check_file, new_run_folder
+    from engine.rl.curves import curve_files, write_curves
+    from engine.rl.model_file import WRITER, holds, save_model
+    from engine.rl.trading import STRATEGIES
 
     project = open_project(options.config, options.overrides)
-    named = _named_models(project, options.algo)
+    strategy = STRATEGIES[getattr(project.config.train, options.algo).orders]
+    named = _named_models(project, strategy)
     out = options.out or next((path for path in named.values() if not path.exists()), None)  # never over a model
-    checkpoints = _checkpoint_folder(out)
+    if out:
+        check_file(out, holds("model"), WRITER)
+        curve_files(out)
 
-    from engine.outputs import new_run_folder
     from engine.rl.checkpoint import remove_checkpoint
-    from engine.rl.curves import write_curves
-    from engine.rl.model_file import save_model
-    from engine.rl.seeds import best_on_validation, results_text, train_seeds
-    from engine.rl.summary import summary_text
-    from engine.rl.training import backtest, task_of
+    from engine.rl.findings import Findings
+    from engine.rl.seeds import best_on_validation, train_seeds
+    from engine.rl.training import task_of
 
     task = task_of(project, options.algo, options.device)
-    test = range(task.validation.stop, len(project.tape))
-    runs = train_seeds(task, range(options.seed, options.seed + options.seeds), checkpoints)
-
+    seeds = range(options.seed, options.seed + options.seeds)
+    runs = train_seeds(task, seeds, (out.parent if out else Path("runs")) / ".checkpoints", options.tensorboard)
     best = best_on_validation(runs)
-    model = best.model
     out = out or new_run_folder(options.config.stem) / f"{options.config.stem}_{options.algo}.safetensors"
-    save_model(model, out)
-    validated = [backtest(task, run.model, task.validation) for run in runs if task.validation]
-    holding = validated[0].holding.total_return if validated else None
-    table, picture = write_curves([point for run in runs for point in run.curve], model.card, out, holding)
+    save_model(best.model, out)
+
+    # The choice is made and saved, so the test bars can no longer sway it.
+    findings = Findings(task, runs, best, range(project.boundaries[1], len(project.tape)))
+    holding = findings.own["Validation"].holding.total_return if task.validation else None
+    write_curves([point for run in runs for point in run.curve], out, holding)
     for run in runs:
         if run.checkpoint:
             remove_checkpoint(run.checkpoint)
-
-    # The choice is made and saved, so the test bars can no longer sway it.
-    tested = [backtest(task, run.model, test) for run in runs if test]
-    for title, results in (("Validation, on which the choice was made", validated), ("Test", tested)):
-        if results:
-            print(f"\n{title}\n{results_text(results, model.card.size == 'unit')}")
-    summary = summary_text(task, best, tested[model.card.seed - options.seed] if tested else None)
-    print(f"\n{summary}\nModel: {out}\nLearning curves: {table} and {picture}")
-    print(_how_to_trade(options.config, options.algo, named, out))
+    table, page = curve_files(out)
+    files = f"Model: {out}\nLearning curves: {table} and {page}\n{_how_to_trade(options.config, strategy, named, out)}"
+    show(findings.text(), files, wrapped([f"Finding: {findings.finding()}"]))
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
     parser = command_parser(
         "train",
-        "Train a policy on a config's training bars, and write the model that did best on its validation bars.\n"
+        "Train a policy on a config's training bars, save it, and say whether it learned anything.\n"
         "After a kill, the same command resumes.",
         "candlebus train configs/sp500.toml --algo ppo --seeds 4 --set train.ppo.steps=1_000_000",
     )
     parser.add_argument("config", type=Path)
-    parser.add_argument("--algo", required=True, choices=("ppo", "dqn"), help="limit orders, or market orders")
+    parser.add_argument(
+        "--algo", required=True, choices=("ppo", "dqn"), help="ppo: limit orders or weights; dqn: market orders"
+    )
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="the first seed (default: 0)")
     parser.add_argument("--seeds", type=int, default=1, metavar="K", help="train K seeds on all cores; keep the best")
     parser.add_argument(
@@ -79,6 +80,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         help="by default the model that the config names or, if that exists, a new folder under runs/",
     )
     parser.add_argument("--device", default="cpu", help="cpu (the default), auto, or a torch device such as cuda")
+    parser.add_argument("--tensorboard", type=Path, metavar="DIR", help="also write the curves there, for TensorBoard")
     options = parser.parse_args(arguments)
     if not 0 <= options.seed < 2**32:
         parser.error(f"--seed must be from 0 to {2**32 - 1}, not {options.seed}")
@@ -88,28 +90,17 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
 
 
 def _model_path(text: str) -> Path:
-    """Only a model may be replaced."""
-    from engine.rl.model_file import load_model
-
-    path = Path(text)
-    refusal = argparse.ArgumentTypeError(f"{text} is not a model file; name one, such as model.safetensors")
-    if path.is_dir() or text.endswith(("/", os.sep)):
-        raise refusal
-    if path.exists() and path.suffix != ".safetensors":
-        try:
-            load_model(path)
-        except UserError:
-            raise refusal from None
-    return path
+    if text.endswith(("/", os.sep)) or not Path(text).name:
+        raise argparse.ArgumentTypeError(f"{text} is a folder; name a file, such as model.safetensors")
+    return Path(text)
 
 
-def _named_models(project: Project, algo: str) -> dict[str, Path]:
-    """The model file of each of the config's strategies that could trade what `algo` learns from its bars."""
+def _named_models(project: Project, strategy: str) -> dict[str, Path]:
+    """The model file of each of the config's strategies that is `strategy`, on the bars as they are."""
     from engine.market.timeframes import format_timeframe, parse_timeframe
     from engine.plugins import plugin_name
-    from engine.rl.trading import STRATEGIES
 
-    entries = [entry for entry in project.config.strategies if plugin_name(entry.use) == STRATEGIES[algo]]
+    entries = [entry for entry in project.config.strategies if plugin_name(entry.use) == strategy]
     length = project.tape.bar_length
     fitting = [
         entry
@@ -129,24 +120,15 @@ def _named_models(project: Project, algo: str) -> dict[str, Path]:
     }
 
 
-def _how_to_trade(config: Path, algo: str, named: dict[str, Path], out: Path) -> str:
-    from engine.rl.trading import STRATEGIES
-
+def _how_to_trade(config: Path, strategy: str, named: dict[str, Path], out: Path) -> str:
     if not named:
         model, folder = out.resolve(), config.parent.resolve()  # a config's paths are relative to its folder
         shown = (model.relative_to(folder) if model.is_relative_to(folder) else model).as_posix()
-        return f'To trade it, add [[strategies]] with use = "{STRATEGIES[algo]}" and params = {{ model = "{shown}" }}.'
+        return f'To trade it, add [[strategies]] with use = "{strategy}" and params = {{ model = "{shown}" }}.'
     command = ["candlebus", "backtest", str(config)]
     if out.resolve() not in [path.resolve() for path in named.values()]:
         command += ["--set", f"strategies.{next(iter(named))}.params.model={out.resolve()}"]
     return f"To trade it: {shlex.join(command)}"
-
-
-def _checkpoint_folder(out: Path | None) -> Path:
-    folder = (out.parent if out else Path("runs")) / ".checkpoints"
-    if blocker := next((parent for parent in folder.parents if parent.is_file()), None):
-        raise UserError(f"cannot write under {blocker}, which is a file; give another --out")
-    return folder
 
 
 if __name__ == "__main__":

@@ -5,3 +5,4 @@ from engine.rl.trading import TrainedPolicy
 
 class DqnMarket(TrainedPolicy):
     algo = "dqn"
+    trades = "market"

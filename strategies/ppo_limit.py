@@ -5,3 +5,4 @@ from engine.rl.trading import TrainedPolicy
 
 class PpoLimit(TrainedPolicy):
     algo = "ppo"
+    trades = "limit"

@@ -174,7 +174,7 @@ class TunableTrainer:
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "model.safetensors")
             file.write_bytes(model or b"")
-            return load_strategy(STRATEGIES[self.name], model=file, code=self.base)
+            return load_strategy(STRATEGIES[load_model(file).card.orders], model=file, code=self.base)
 
     def _settings(self, values: Mapping[str, Any]) -> PpoSettings | DqnSettings:
         own = {name: value for name, value in values.items() if name != "seed"}

@@ -1,11 +1,12 @@
 """What a policy's action means. The env compiles these functions, and the strategies call them as they are."""
 
 import math
-from typing import Final
+from typing import Any, Final
 
 NOTHING: Final = 0
 BUY: Final = 1
 SELL: Final = 2
+CHOICES: Final = ("nothing", "buy", "sell")
 
 MAX_THETA: Final = 1.0  # a limit further from the close than this, in log price, is moved to it
 
@@ -19,3 +20,20 @@ def is_allowed(choice: int, position: float, by_unit: bool) -> bool:
 
 def limit_price(close: float, theta: float) -> float:
     return close * math.exp(min(max(theta, -MAX_THETA), MAX_THETA))
+
+
+def fit_weights(weights: Any, bounds: Any) -> None:
+    """Drop the shorts that are not allowed, and scale the rest down if they need more margin than there is."""
+    margin = 0.0
+    for place in range(len(weights)):
+        if weights[place] < 0.0 and not bounds[place][0]:
+            weights[place] = 0.0
+        margin += abs(weights[place]) / bounds[place][1]
+    if margin > 1.0:
+        for place in range(len(weights)):
+            weights[place] /= margin
+
+
+def share_of(value: float, equity: float) -> float:
+    """A position's weight, as a policy observes it."""
+    return value / equity if equity > 0.0 else 0.0

@@ -7,20 +7,9 @@ from typing import Any
 import msgspec
 import torch
 
+from engine.rl.curves import Point
 from engine.rl.learner import Learner, State
 from engine.rl.model_file import Card, Model, read_arrays, write_arrays
-
-
-class Point(msgspec.Struct, frozen=True, kw_only=True):
-    """One row of the learning curves."""
-
-    seed: int
-    steps: int
-    reward: float  # per env step, before any incentive
-    validation_return: float | None
-    entropy: float
-    kl: float | None = None
-    loss: float | None = None
 
 
 class _Progress(msgspec.Struct):
@@ -53,9 +42,8 @@ def load_checkpoint(path: Path, learner: Learner) -> tuple[list[Point], Model]:
 
 
 def remove_checkpoint(path: Path) -> None:
-    """With whatever a kill left half-written, and the folder too unless other runs use it."""
-    for file in path.parent.glob(f"*{path.name}*"):
-        file.unlink(missing_ok=True)
+    """With the folder too, unless other runs use it."""
+    path.unlink(missing_ok=True)
     with contextlib.suppress(OSError):
         path.parent.rmdir()
 

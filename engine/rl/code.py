@@ -2,13 +2,14 @@
 
 import hashlib
 import inspect
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from engine.errors import UserError, did_you_mean
 from engine.plugins import find_plugin, load_attribute, plugin_name, split_reference
 
-_ARGUMENTS = {"features": "bars", "network": "shape", "reward": "step"}
+_ARGUMENTS = {"features": "bars", "network": "shape", "reward": "step", "agent": "observation"}
 
 
 def load_callable(reference: str, base: Path | None, built_in: dict[str, Any], what: str) -> Any:
@@ -43,6 +44,22 @@ def portable(reference: str, base: Path | None) -> str:
     file, folder = _file(reference, base), (base or Path()).resolve()
     inside = file.is_relative_to(folder) and file.parent not in (folder, folder / "strategies")
     return f"{file.relative_to(folder).as_posix() if inside else plugin_name(reference)}:{attribute}"
+
+
+def reference_to(function: Any) -> str:
+    """The "file.py:name" that loads `function` again."""
+    name, module = getattr(function, "__qualname__", ""), inspect.getmodule(function)
+    if module is None or module.__name__ == "__main__" or getattr(module, name, None) is not function:
+        raise UserError(
+            f"{name or function!r} cannot be found again by its name; define it in a file of its own, such as mine.py, "
+            "and import it from there"
+        )
+    return f"{inspect.getfile(module)}:{name}"
+
+
+def digests(references: Iterable[str], base: Path | None) -> dict[str, str]:
+    """Of those that are the user's own, under the names that a model file gives them."""
+    return {portable(reference, base): digest(reference, base) for reference in references if is_own(reference)}
 
 
 def stays_inside(reference: str) -> bool:

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from torch.nn.functional import mse_loss
 
+from engine.rl.actions import CHOICES
 from engine.rl.env import Env
-from engine.rl.learner import Figures, Learner, State, named_state
-from engine.rl.networks import Adam, Builder, predictor
+from engine.rl.learner import Adam, Figures, Learner, State, named_state
+from engine.rl.networks import Builder, predictor
 from engine.rl.observation import Floats
-from engine.rl.policy import OUTPUTS
 from engine.rl.settings import DqnSettings
 
 # Added to the values of (sit, buy, sell), when flat and when holding.
@@ -37,9 +37,9 @@ class Dqn(Learner):
     def __init__(self, settings: DqnSettings, env: Env, builder: Builder) -> None:
         super().__init__(settings, env, builder)
         self.settings = settings
-        self.network = builder.build(OUTPUTS["dqn"])
+        self.network = builder.build(len(CHOICES))
         self.target = copy.deepcopy(self.network)
-        self.optimiser = Adam(list(self.network.parameters()), epsilon=1e-7)
+        self.optimiser = Adam(self.network.parameters(), 1e-7, self.weight_decay)
         self._values, self._target_values = predictor(self.network), predictor(self.target)
         # Whole steps of all the episodes, so that one never wraps around the ring's end.
         capacity = math.ceil(min(settings.memory, settings.steps) / env.count) * env.count
@@ -58,9 +58,13 @@ class Dqn(Learner):
     def learn(self, until: int) -> Figures:
         settings, first = self.settings, self.steps
         replayed = settings.batch_size * settings.gradient_steps
-        rewards, loss, descents = np.zeros(self.env.count), 0.0, 0
+        rewards, profit, loss, descents = np.zeros(self.env.count), 0.0, 0.0, 0
         while self.steps < until:
             rewards += self._explore()
+            if settings.size == "unit":
+                step = self.env.latest
+                profit += float(np.maximum(-step.qty, 0.0) @ (step.price - step.entry_price))
+            self.env.restart()
             if self.steps <= replayed:
                 continue
             if settings.replay == "newest":
@@ -74,22 +78,23 @@ class Dqn(Learner):
             if settings.target_interval and self.updates % settings.target_interval == 0:
                 self.target.load_state_dict(self.network.state_dict())
         figures = {"reward": float(rewards.sum()) / (self.steps - first), "entropy": self._entropy()}
+        if settings.size == "unit":
+            figures["profit"] = profit
         return figures | ({"loss": loss / descents} if descents else {})
 
     def _explore(self) -> NDArray[np.float64]:
         """Take one ε-greedy step in every episode, and remember it."""
         env, memory = self.env, self.memory
-        draws = self.random.random((env.count, 1 + OUTPUTS["dqn"]))
+        draws = self.random.random((env.count, 1 + len(CHOICES)))
         scores = np.where(draws[:, :1] < self.exploration, draws[:, 1:], self._values(env.observations))
         choices = self._best(scores, (env.latest.position > 0).view(np.uint8))
 
         first = self.steps % memory.capacity
         rows = slice(first, first + env.count)
         memory.observations[rows], memory.choices[rows] = env.observations, choices
-        rewards = env.step(choices).copy()
-        memory.rewards[rows] = rewards / self.reward_unit
+        unit, rewards = self.reward_unit(), env.step(choices)
+        memory.rewards[rows] = rewards / unit
         memory.next_observations[rows], memory.next_held[rows] = env.observations, env.latest.position > 0
-        env.restart()
         self.steps += env.count
         return rewards
 
@@ -105,7 +110,7 @@ class Dqn(Learner):
         wanted: Floats = values.numpy(force=True).copy()
         wanted[each, memory.choices[rows]] = memory.rewards[rows] + settings.discount_factor * best
         loss = mse_loss(values, self.tensor(wanted))
-        self.optimiser.descend(loss, self.lr(self.steps - self.env.count))
+        self.optimiser.descend(loss, settings.lr * self.annealing(self.steps - self.env.count))
         return loss.item()
 
     def _best(self, scores: NDArray[Any], held: NDArray[np.uint8]) -> NDArray[np.intp]:

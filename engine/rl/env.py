@@ -1,6 +1,9 @@
 """The training env: many episodes side by side, each with its own account, filled by the broker's kernel."""
 
-from dataclasses import fields
+import ctypes
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -9,17 +12,152 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from engine.compiled.jit import compile_cached, source_digest
+from engine.compiled.records import RecordType
 from engine.core.broker import Broker
-from engine.core.settings import BrokerSettings, instrument
+from engine.core.lookahead import BarFunction, FullCheck
+from engine.core.settings import BrokerSettings, instrument, settle
 from engine.errors import UserError
-from engine.kernel import state as kernel
 from engine.kernel.records import dtype_of
-from engine.market.series import FIELDS, BarSeries
 from engine.market.tape import Tape
-from engine.rl import actions, observation, stepping
-from engine.rl.bars import TrainingBars
-from engine.rl.rewards import Reward, Step, Values, log_equity
-from engine.rl.stepping import EPISODE, Markets, restart_markets, step_markets
+from engine.market.timeframes import format_timeframe
+from engine.rl import actions, stepping
+from engine.rl.model_file import AgentSpec, Period
+from engine.rl.observation import (
+    Floats,
+    ObservationSpec,
+    Observer,
+    Values,
+    as_known,
+    fit_observer,
+    returns,
+    too_few_bars,
+)
+from engine.rl.settings import Orders, Size
+from engine.rl.stepping import Batch, Episode, Holding, Market, Moment
+
+
+@dataclass(frozen=True)
+class Step:
+    """What one step did to each of the episodes that run side by side. The arrays are read-only, and are reused.
+
+    With target weights, the last four have a column for each symbol.
+    """
+
+    log_return: Values  # the change in log equity, after fees
+    market_return: Values  # the log return of the symbol, or of equal weights in all of them
+    time: NDArray[np.datetime64]  # at which the new bar opened, in UTC
+    is_first: NDArray[np.bool_]  # whether this step was the episode's first
+    equity: Values  # at the new close
+    fee: Values
+    position: Values  # units held at the new close
+    qty: Values  # units bought (above 0) or sold (below 0)
+    price: Values  # of that fill; 0 if there was none
+    entry_price: Values  # of the position before the step or, by the unit, of its oldest unit; 0 if there was none
+
+
+Reward = Callable[[Step], Values]
+
+
+def log_equity(step: Step) -> Values:
+    return step.log_return
+
+
+def sale_profit(step: Step) -> Values:
+    """The DQN case study's: a sale's profit on one unit, with a loss counted as 0."""
+    return np.where(step.qty < 0, np.maximum(step.price - step.entry_price, 0.0), 0.0)
+
+
+REWARDS = {function.__name__: function for function in (log_equity, sale_profit)}
+
+
+def fit_agent(
+    tape: Tape,
+    steps: range,
+    broker: BrokerSettings,
+    observation: ObservationSpec,
+    functions: Sequence[BarFunction],
+    orders: Orders,
+    size: Size = "account",
+    scale: bool = True,
+) -> tuple[AgentSpec, Observer]:
+    """How a policy that learns from these steps will observe and act. It reads no later bar."""
+    broker, known = settle(broker, tape), tape.until(steps.stop)
+    firsts = known.rows_before(steps.start)
+    slots = [
+        slot for slot, one in enumerate(known.series) if len(one) > firsts[slot] and one.symbol not in tape.watched
+    ]
+    bounds: tuple[tuple[float, float], ...] = ()
+    if orders == "weights" and slots:
+        instruments = [instrument(broker, tape.symbols[slot]) for slot in slots]
+        bounds = tuple((-one.leverage if one.may_short else 0.0, one.leverage) for one in instruments)
+    observation = msgspec.structs.replace(observation, symbols=len(bounds) or 1)
+    observer = fit_observer(observation, functions, [(known.series[slot], firsts[slot]) for slot in slots], scale)
+    spec = AgentSpec(
+        orders=orders,
+        size=size,
+        bounds=bounds,
+        observation=observer.spec,
+        symbols=tuple(tape.symbols[slot] for slot in slots),
+        timeframe=format_timeframe(tape.bar_length),
+        trained_on=Period.of(tape, steps),
+        broker=broker,
+    )
+    return spec, observer
+
+
+class TrainingBars:
+    """The markets in which episodes run, with their features checked for look-ahead."""
+
+    def __init__(self, tape: Tape, steps: range, spec: AgentSpec, observer: Observer) -> None:
+        self.spec, self.times = spec, tape.times[steps.start : steps.stop].view("M8[us]")
+        tape = tape.until(steps.stop)
+        series = [tape.series[tape.symbols.index(symbol)] for symbol in spec.symbols_among(tape.symbols, tape.watched)]
+        self.tapes: list[Tape] = []
+        self.first_rows: list[NDArray[np.int64]] = []
+        tables: list[Floats] = []
+        moments, rows = [], 0
+        for group in [series] if spec.bounds else [[one] for one in series]:
+            market = tape.with_series(group)
+            own = _moments(market, observer)
+            own = own[own["time"] >= tape.times[steps.start]]
+            if len(own) > 1:
+                tables += [as_known(observer.features, one) for one in group]
+                ends = rows + np.cumsum([len(one) for one in group])
+                self.first_rows.append(np.append(rows, ends[:-1]))
+                self.tapes.append(market)
+                moments.append(own)
+                rows = ends[-1]
+        if not moments:
+            raise too_few_bars(observer.spec)
+        FullCheck([(function, series) for function in observer.functions], tape).finish()
+        self.features, self.moments = np.concatenate(tables).reshape(-1), np.concatenate(moments)
+        self.lengths = np.array([len(own) - 1 for own in moments])  # the steps that each market has to offer
+
+    def stretches(self, length: int) -> NDArray[np.int64]:
+        """The places at which episodes of this length must start, to cover every step once."""
+        length = min(length, int(self.lengths.max()))
+        sizes = self.lengths + length - 1
+        ends = np.cumsum(sizes)
+        return np.concatenate([np.arange(end - own, end, length) for end, own in zip(ends, self.lengths, strict=True)])
+
+
+def _moments(market: Tape, observer: Observer) -> NDArray[Any]:
+    """The steps at which some symbol has a bar and a whole observation, with the mean over such symbols of the rest."""
+    counts, volatility, growth = np.zeros((3, len(market)))
+    for series in market.series:
+        ready = slice(observer.spec.warmup, None)
+        steps = market.times.searchsorted(series.times[ready])
+        counts[steps] += 1
+        volatility[steps] += as_known(observer.volatility, series)[ready]
+        growth[steps] += np.expm1(np.nan_to_num(as_known(returns, series)[ready]))
+    (steps,) = counts.nonzero()
+    moments = np.zeros(len(steps), dtype_of(Moment))
+    moments["step"], moments["time"] = steps, market.times[steps]
+    moments["volatility"], moments["market_return"] = (
+        volatility[steps] / counts[steps],
+        np.log1p(growth[steps] / counts[steps]),
+    )
+    return moments
 
 
 class Env:
@@ -31,97 +169,111 @@ class Env:
     def __init__(
         self,
         bars: TrainingBars,
-        settings: BrokerSettings,
         count: int,
         random: np.random.Generator,
         *,
-        by_limit: bool,
-        by_unit: bool = False,
         max_episode_steps: int = 0,
         end_on_sale: bool = False,
         reward: Reward = log_equity,
+        group: int = 1,
     ) -> None:
-        if by_unit and settings.leverage != 1:
-            raise UserError(f"training by the unit cannot borrow; set broker.leverage to 1, not {settings.leverage}")
-        # A policy that buys with its cash and sells what it holds trades alike with these and without.
-        settings = msgspec.structs.replace(settings, allow_short=False, leverage=1.0, cash_rate=0.0)
-        rows = BarSeries("", {"times": np.arange(len(bars.prices)), **dict(zip(FIELDS, bars.prices.T, strict=True))})
-        self._broker = broker = Broker(settings, Tape([rows], 1))
-        instruments = b"".join(bytes(instrument(settings, symbol)) for symbol in bars.tape.symbols)
-        self.spec = spec = bars.observer.spec
-        self.count, self.random, self.reward = count, random, reward
-        self._new_account = np.frombuffer(bytearray(broker.account), dtype_of(kernel.Account))
-        self._new_position = broker.tables.assets["position"].copy()
-        self._spans = bars.spans
-        longest = int((bars.spans[:, 2] - bars.spans[:, 1]).max())
-        self._length = min(max_episode_steps, longest)
-
-        self.episodes = np.zeros(count, EPISODE)
+        """Each `group` of neighbouring episodes runs on the same bars."""
+        self.spec = spec = bars.spec.observation
+        self.bars, self.count, self.random, self.reward = bars, count, random, reward
+        self.group, self._end_on_sale = group, end_on_sale
+        self._length = min(max_episode_steps, int(bars.lengths.max()))
+        self._all = np.ones(count, np.bool_)
+        self._bounds = np.array(bars.spec.bounds, np.float64).reshape(-1, 2)
+        self._actions = np.zeros((count, len(self._bounds) or 2))
+        most_units = (self._length or int(bars.lengths.max())) if bars.spec.size == "unit" else 0
+        self._unit_prices = np.zeros((count, most_units))
+        self._episodes = np.zeros(count, dtype_of(Episode))
+        self._holdings = np.zeros((count, spec.symbols), dtype_of(Holding))
         self.observations = np.zeros((count, spec.size), np.float32)
-        self._markets = Markets(
-            episodes=self.episodes,
-            accounts=np.zeros(count, self._new_account.dtype),
-            positions=np.zeros(count, self._new_position.dtype),
-            entries=np.zeros((count, (self._length or longest) if by_unit else 1)),
-            observations=self.observations,
-            choices=np.zeros(count, np.int64),
-            thetas=np.zeros(count),
-            instruments=np.frombuffer(bytearray(instruments), np.uint8),
-            features=bars.features.reshape(-1),
-            columns=spec.columns,
-            obs_length=spec.obs_length,
-            by_limit=by_limit,
-            by_unit=by_unit,
-            end_on_sale=end_on_sale,
-        )
         self.over = 0  # how many episodes wait for `restart`
         self._attach()
         self.reset()
 
+    def reset(self, chosen: NDArray[np.bool_] | None = None, places: NDArray[np.int64] | None = None) -> None:
+        """Start afresh every episode, or the `chosen` ones, over or not. Without `places`, they start at random."""
+        self._episodes["truncated"][self._all if chosen is None else chosen] = True
+        self.over = int(np.count_nonzero(self.terminated | self.truncated))
+        self.restart(chosen, places)
+
+    def restart(self, chosen: NDArray[np.bool_] | None = None, places: NDArray[np.int64] | None = None) -> None:
+        """Start afresh the episodes that are over, or the `chosen` among them."""
+        if self.over:
+            draws = self.random.random(self.over) if places is None else (places + 0.5) / self._batch.places
+            chosen = self._all if chosen is None else np.ascontiguousarray(chosen)
+            self.over -= self._restart(self._address, chosen, draws, self.bars.features, self.observations)
+
+    def step(self, actions: ArrayLike, thetas: ArrayLike | None = None) -> Values:
+        """Take each episode's choice, with a limit's θ in volatilities, or its row of weights. Returns the rewards."""
+        self._chosen[...] = actions
+        if thetas is not None:
+            self._thetas[...] = thetas
+        self.over = self._step(self._address, self._actions, self._bounds, self.bars.features, self.observations)
+        return self.latest.log_return if self.reward is log_equity else self._own_rewards()
+
+    def state(self) -> dict[str, NDArray[Any]]:
+        """The arrays that change, for a checkpoint to read and write in place."""
+        names = ("_episodes", "_holdings", "_unit_prices", "observations")
+        return {name: getattr(self, name).view(np.uint8) for name in names}
+
     def __getstate__(self) -> dict[str, Any]:
-        """A copied view would no longer follow its array, and compiled code cannot be pickled."""
-        attached = ("latest", "terminated", "truncated", "_step", "_restart")
-        return {name: value for name, value in vars(self).items() if name not in attached}
+        """Without what `_attach` makes: addresses, views and compiled code do not survive a copy."""
+        return {name: value for name, value in vars(self).items() if name not in self._attached}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._attach()
 
     def _attach(self) -> None:
-        shown = self.episodes.view()
-        shown.flags.writeable = False
+        before = set(vars(self))
+        bars, spec = self.bars, self.spec
+        self._brokers = [Broker(bars.spec.broker, tape) for tape in bars.tapes]
+        ends = np.cumsum(bars.lengths + 1).tolist()
+        markets = [
+            Market(ctypes.pointer(broker.state), broker.state.account, end - length - 1, end - 1, _pointer(rows))
+            for broker, end, length, rows in zip(
+                self._brokers, ends, bars.lengths.tolist(), bars.first_rows, strict=True
+            )
+        ]
+        new = self._brokers[0].state.assets[0]
+        self._batch = Batch(
+            count=self.count,
+            width=spec.symbols,
+            length=self._length,
+            places=int((bars.lengths + max(self._length - 1, 0)).sum()),
+            group=self.group,
+            most_units=self._unit_prices.shape[1],
+            columns=spec.columns,
+            obs_length=spec.obs_length,
+            warmup=spec.warmup,
+            observes_position=spec.observe_position,
+            by_limit=bars.spec.orders == "limit",
+            by_weights=bars.spec.orders == "weights",
+            end_on_sale=self._end_on_sale,
+            blank=Holding(new.bar, new.position),
+            markets=(Market * len(markets))(*markets),
+            moments=_pointer(bars.moments, Moment),
+            episodes=_pointer(self._episodes, Episode),
+            holdings=_pointer(self._holdings, Holding),
+            unit_prices=_pointer(self._unit_prices, ctypes.c_double),
+        )
+        self._address = ctypes.addressof(self._batch)
+        self._step, self._restart = _loops()
+        self._chosen, self._thetas = self._actions if bars.spec.bounds else self._actions[:, 0], self._actions[:, -1]
+
+        episodes, holdings = self._episodes.view(), self._holdings.view() if bars.spec.bounds else self._holdings[:, 0]
+        episodes.flags.writeable = holdings.flags.writeable = False
+        shown = {name: table[name] for table in (episodes, holdings) for name in table.dtype.names or ()}
+        shown["time"] = shown["time"].view("M8[us]")
         self.latest = Step(*(shown[field.name] for field in fields(Step)))
+        self.volatility: Values = shown["volatility"]
         self.terminated: NDArray[np.bool_] = shown["terminated"]
         self.truncated: NDArray[np.bool_] = shown["truncated"]
-        self._step = _typed(step_markets, self._markets, 0)
-        self._restart = _typed(restart_markets, *self._restart_arguments(np.zeros(1, np.intp), np.zeros(1)))
-
-    def reset(self, chosen: NDArray[np.bool_] | None = None) -> None:
-        """Start afresh every episode, or the `chosen` ones, over or not."""
-        chosen = np.ones(self.count, np.bool_) if chosen is None else chosen
-        self.over = int(np.count_nonzero(chosen | self.terminated | self.truncated))
-        self.restart(chosen)
-
-    def restart(self, chosen: NDArray[np.bool_] | None = None) -> None:
-        """Start afresh the episodes that are over, or the `chosen` among them."""
-        if self.over:
-            (numbers,) = (self.terminated | self.truncated if chosen is None else chosen).nonzero()
-            self._restart(*self._restart_arguments(numbers, self.random.random(len(numbers))))
-            self.over -= len(numbers)
-
-    def step(self, choices: ArrayLike, thetas: ArrayLike | None = None) -> Values:
-        """Place each episode's order, a limit being at close × e^θ, and return the rewards."""
-        markets = self._markets
-        markets.choices[...] = choices
-        if thetas is not None:
-            markets.thetas[...] = thetas
-        self.over = self._step(markets, self._broker.address)
-        return self.latest.log_return if self.reward is log_equity else self._own_rewards()
-
-    def state(self) -> dict[str, NDArray[Any]]:
-        """The arrays that change, for a checkpoint to read and write in place."""
-        names = ("episodes", "accounts", "positions", "entries", "observations")
-        return {name: getattr(self._markets, name).view(np.uint8) for name in names}
+        self._attached = {*vars(self), "_attached"} - before
 
     def _own_rewards(self) -> Values:
         rewards = np.asarray(self.reward(self.latest), np.float64)
@@ -131,11 +283,17 @@ class Env:
             raise UserError(f"the reward {name} gave {shown}; it must give a finite number for each of {self.count}")
         return rewards
 
-    def _restart_arguments(self, numbers: NDArray[np.intp], draws: Values) -> tuple[Any, ...]:
-        return self._markets, self._new_account, self._new_position, self._spans, self._length, numbers, draws
+
+def _pointer(values: NDArray[Any], kind: Any = ctypes.c_int64) -> Any:
+    return values.ctypes.data_as(ctypes.POINTER(kind))
 
 
-def _typed(loop: Any, *arguments: Any) -> Any:
-    """`loop` for exactly these types. Working them out on each call would cost more than the step."""
-    key = f"env-{source_digest(stepping, actions, observation)}"
-    return compile_cached(loop, tuple(map(numba.typeof, arguments)), key, "the training env").entry_point
+@cache
+def _loops() -> tuple[Any, Any]:
+    batch, table, starts = RecordType(Batch), numba.float64[:, ::1], (numba.boolean[::1], numba.float64[::1])
+    seen = (numba.float32[::1], numba.float32[:, ::1])
+    key = f"env-{source_digest(stepping, actions)}"
+    return (
+        compile_cached(stepping.step_all, (batch, table, table, *seen), key, "the training env").entry_point,
+        compile_cached(stepping.restart_some, (batch, *starts, *seen), key, "the training env").entry_point,
+    )

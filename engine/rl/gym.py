@@ -1,10 +1,12 @@
 """The training env behind Gymnasium's `Env` and `VectorEnv`, for other libraries' trainers."""
 
-import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, get_args
 
 import gymnasium
+import msgspec
 import numpy as np
 import pandas as pd
 from gymnasium import spaces
@@ -12,184 +14,213 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
+from engine.analysis.settings import RunSettings
 from engine.core.lookahead import BarFunction
 from engine.core.settings import BrokerSettings, broker_settings, settle
-from engine.core.strategy import Strategy
 from engine.data.frames import as_frames
 from engine.errors import UserError, did_you_mean
 from engine.market.tape import Tape
 from engine.market.timeframes import format_timeframe
-from engine.rl import rewards
-from engine.rl.actions import BUY, NOTHING, SELL
-from engine.rl.bars import training_bars
-from engine.rl.code import load_callable
-from engine.rl.env import Env
-from engine.rl.model_file import Period
-from engine.rl.notes import Learned
-from engine.rl.observation import MOST_SIGMAS, Floats
+from engine.rl import code
+from engine.rl.env import REWARDS, Env, Reward, TrainingBars, fit_agent
+from engine.rl.model_file import AgentSpec, load_spec, save_spec
+from engine.rl.observation import BUILT_IN, MOST_SIGMAS, Floats, ObservationSpec, Observer, load_features
+from engine.rl.policy import decode_action, decode_actions, outside_policy
+from engine.rl.settings import Orders
 from engine.rl.trading import Agent
 
 Bars = pd.DataFrame | Mapping[str, pd.DataFrame]
+Feature = str | BarFunction
 Info = dict[str, Any]
 
-_WIDEST_OFFSET = 4.0  # in volatilities, for an action of 1
-_CHOICES = {NOTHING, BUY, SELL}
-_OPTIONS = ("orders", "features", "obs_length", "reward", "max_episode_steps", *BrokerSettings.__struct_fields__)
+_AGENT_OPTIONS: Info = {"orders": "market", "features": "candles", "obs_length": 30, "volatility_window": 0}
+_RUN_OPTIONS = ("end", "watch", "calendar", "day_start")
+_BROKER_OPTIONS = BrokerSettings.__struct_fields__
+_OPTIONS = (*_AGENT_OPTIONS, "like", "start", "reward", "max_episode_steps", *_RUN_OPTIONS, *_BROKER_OPTIONS)
 _INFO_KEYS = ("equity", "position", "qty", "price", "fee")
 
 
-class _Market:
+class _Trading:
     """What the two classes share."""
 
-    def __init__(
+    def _open(
         self,
         bars: Bars,
         count: int,
         /,
         *,
-        orders: Literal["market", "limit"] = "market",
-        features: str | BarFunction | Sequence[str | BarFunction] = "candles",
-        obs_length: int = 30,
-        reward: str | rewards.Reward = "log_equity",
+        like: "_Trading | str | Path | None" = None,
+        start: object = None,
+        reward: str | Reward = "log_equity",
         max_episode_steps: int = 256,
         render_mode: str | None = None,  # trainers pass it to every env; this one draws nothing
-        **broker: Any,
-    ) -> None:
-        if unknown := next((name for name in broker if name not in _OPTIONS), None):
+        **options: Any,
+    ) -> tuple[spaces.Space[Any], spaces.Space[Any]]:
+        """Returns one episode's observation space and action space."""
+        if unknown := next((name for name in options if name not in _OPTIONS), None):
             raise UserError(f"the env has no option {unknown!r}; {did_you_mean(unknown, _OPTIONS)}")
-        if orders not in ("market", "limit"):
-            raise UserError(f"orders must be 'market' or 'limit', not {orders!r}")
-        limits = (("num_envs", count, 1), ("obs_length", obs_length, 1), ("max_episode_steps", max_episode_steps, 0))
-        for name, value, least in limits:
-            if not isinstance(value, int | np.integer) or value < least:
-                raise UserError(f"{name} must be a whole number, {least} or more, not {value!r}")
-        tape = Tape.of(as_frames(bars))
-        steps = range(len(tape))
-        listed: tuple[Any, ...] = tuple(features) if isinstance(features, list | tuple) and features else (features,)
-        for name, given in (*(("features", one) for one in listed), ("reward", reward)):
-            if not (isinstance(given, str) or callable(given)):
-                raise UserError(f"{name} must be a name or a function, not {given!r:.60}")
-        prepared = training_bars(tape, steps, listed, int(obs_length))
-        self.observer, self.by_limit = prepared.observer, orders == "limit"
-        settings = settle(broker_settings(broker), tape)
-        timeframe = format_timeframe(tape.bar_length)
-        self.learned = Learned(self.by_limit, settings, tuple(tape.symbols), timeframe, Period.of(tape, steps))
-        self.env = Env(
-            prepared,
-            settings,
-            count,
-            np.random.default_rng(),
-            by_limit=self.by_limit,
-            max_episode_steps=int(max_episode_steps),
-            reward=reward if callable(reward) else load_callable(reward, None, rewards.BUILT_IN, "reward"),
+        agent, run, broker = (
+            {name: options[name] for name in names if name in options}
+            for names in (_AGENT_OPTIONS, _RUN_OPTIONS, _BROKER_OPTIONS)
         )
-        self.observation_space = spaces.Box(-MOST_SIGMAS, MOST_SIGMAS, (self.env.spec.size,), np.float32)
-        self.action_space = spaces.Box(-1, 1, (2,), np.float32) if self.by_limit else spaces.Discrete(3)
+        _check_callable("reward", reward)
+        tape = RunSettings.of(**run).tape(as_frames(bars))
+        steps = range(0 if start is None else tape.step_at(start), len(tape))
+        if like is None:
+            self._fit(tape, steps, broker_settings(broker), **_AGENT_OPTIONS | agent)
+        elif agent:
+            raise UserError(f"`like` already sets {', '.join(agent)}; give one or the other")
+        else:
+            self._reuse(like, tape)
+        spec = self._spec
+        if like is not None:  # its costs are defaults here
+            settings = broker_settings(msgspec.to_builtins(spec.broker) | broker)
+            spec = msgspec.structs.replace(spec, broker=settle(settings, tape))
+        for note in spec.unused_settings(spec.broker):
+            warnings.warn(note, stacklevel=3)
+        self._env = Env(
+            TrainingBars(tape, steps, spec, self._observer),
+            _whole("num_envs", count, 1),
+            np.random.default_rng(),
+            max_episode_steps=_whole("max_episode_steps", max_episode_steps, 0),
+            reward=reward if callable(reward) else code.load_callable(reward, None, REWARDS, "reward"),
+        )
+        widest = max(MOST_SIGMAS, 2 * max((most for _, most in spec.bounds), default=0))
+        return spaces.Box(-widest, widest, (spec.observation.size,), np.float32), _action_space(spec)
 
-    def reset(self, random: np.random.Generator, chosen: NDArray[np.bool_] | None = None) -> None:
-        self.env.random = random
-        self.env.reset(chosen)
+    def strategy(self, act: Callable[[Floats], Any]) -> Agent:
+        """A strategy for `run` that observes as this env does, and gives `act` one observation at a time."""
+        return Agent().follow(self._spec, self._observer, outside_policy(self._spec, act))
 
-    def decode(self, action: Any) -> tuple[int, float | None]:
-        """The choice and θ of one action. Python's numbers are several times faster here than numpy's."""
-        if not self.by_limit:
-            try:
-                choice = action if type(action) is int else np.asarray(action).item()
-            except ValueError:  # several values, such as the pair that Stable-Baselines3's `predict` gives
-                choice = None
-            if choice in _CHOICES:
-                return int(choice), None
-        elif len(pair := np.asarray(action).ravel().tolist()) == 2 and math.isfinite(sum(pair)):
-            return self._limit_order(*pair)
-        raise self._refusal(action, 1)
+    def save(self, path: str | Path) -> None:
+        """Write how this env observes and what its actions mean, for `like=` and for the strategy `gym_agent`."""
+        names = [one if isinstance(one, str) else _reference_to(one) for one in self._features]
+        features = tuple(code.portable(name, Path()) for name in names)
+        observation = msgspec.structs.replace(self._spec.observation, features=features)
+        save_spec(
+            msgspec.structs.replace(self._spec, observation=observation, code=code.digests(names, Path())), Path(path)
+        )
 
-    def decode_all(self, actions: Any) -> tuple[Any, Any]:
-        values, count = np.asarray(actions), self.env.count
-        if not self.by_limit:
-            if values.size == count and _CHOICES.issuperset(values.ravel().tolist()):
-                return values.reshape(count), None
-        elif values.size == 2 * count and np.isfinite(values).all():
-            return self._limit_order(*values.reshape(count, 2).T.astype(np.float64))
-        raise self._refusal(actions, count)
+    def _fit(
+        self,
+        tape: Tape,
+        steps: range,
+        broker: BrokerSettings,
+        orders: Orders,
+        features: Feature | Sequence[Feature],
+        obs_length: int,
+        volatility_window: int,
+    ) -> None:
+        if orders not in get_args(Orders):
+            raise UserError(f"orders must be 'market', 'limit' or 'weights', not {orders!r}")
+        self._features: Sequence[Any] = features if isinstance(features, list | tuple) and features else [features]
+        for one in self._features:
+            _check_callable("features", one)
+        wanted = ObservationSpec(
+            features=tuple(
+                one if isinstance(one, str) else getattr(one, "__name__", "features") for one in self._features
+            ),
+            obs_length=_whole("obs_length", obs_length, 1),
+            volatility_window=_whole("volatility_window", volatility_window, 0),
+        )
+        functions = [one if callable(one) else load_features([one], Path())[0] for one in self._features]
+        self._spec, self._observer = fit_agent(tape, steps, broker, wanted, functions, orders)
 
-    def strategy(self, act: Callable[[Floats], Any]) -> Strategy:
-        def decide(observation: Floats, position: float) -> tuple[int, float | None]:
-            return self.decode(act(observation.copy()))
+    def _reuse(self, like: "_Trading | str | Path", tape: Tape) -> None:
+        if isinstance(like, str | Path):
+            self._spec = load_spec(Path(like))
+            self._features = self._spec.observation.features
+            self._observer = Observer(self._spec.observation, load_features(self._features, Path()), str(like))
+        elif isinstance(other := getattr(like, "unwrapped", None), _Trading):
+            self._spec, self._features, self._observer = other._spec, other._features, other._observer
+        else:
+            raise UserError(f"like must be another of these envs, or a file that one saved, not {like!r:.60}")
+        if (timeframe := format_timeframe(tape.bar_length)) != self._spec.timeframe:
+            raise UserError(f"like is for {self._spec.timeframe} bars, and these are {timeframe}")
 
-        return Agent().follow(self.observer, decide, learned=self.learned)
 
-    def _limit_order(self, side: Any, offset: Any) -> tuple[Any, Any]:
-        return BUY * (side > 1 / 3) + SELL * (side < -1 / 3), offset * (_WIDEST_OFFSET * self.env.spec.volatility)
-
-    def _refusal(self, actions: Any, count: int) -> ValueError:
-        form = "two finite numbers, side and offset" if self.by_limit else "0 (nothing), 1 (buy) or 2 (sell)"
-        return ValueError(f"actions must be {form}, for each of {count} envs, not {actions!r:.80}")
-
-
-class TradingEnv(gymnasium.Env[Floats, Any]):
+class TradingEnv(_Trading, gymnasium.Env[Floats, Any]):
     """One episode at a time, from a random place in `bars`. `docs/training.md` lists the options."""
 
     def __init__(self, bars: Bars, **options: Any) -> None:
-        self._market = market = _Market(bars, 1, **options)
-        self.observation_space, self.action_space = market.observation_space, market.action_space
+        self.observation_space, self.action_space = self._open(bars, 1, **options)
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Floats, Info]:
         super().reset(seed=seed)
-        self._market.reset(self.np_random)
-        return self._market.env.observations[0].copy(), self._info()
+        self._env.random = self.np_random
+        self._env.reset()
+        return self._env.observations[0].copy(), self._info()
 
     def step(self, action: Any) -> tuple[Floats, float, bool, bool, Info]:
-        env = self._market.env
+        env = self._env
         if env.over:
             raise gymnasium.error.ResetNeeded("the episode is over; call reset()")
-        reward = env.step(*self._market.decode(action)).item()
+        reward = env.step(*decode_action(self._spec, action)).item()
         return env.observations[0].copy(), reward, env.terminated.item(), env.truncated.item(), self._info()
 
-    def strategy(self, act: Callable[[Floats], Any]) -> Strategy:
-        """A strategy for `run` that observes as this env does, with its scaling, and takes the actions of `act`."""
-        return self._market.strategy(act)
-
     def _info(self) -> Info:
-        latest = vars(self._market.env.latest)
-        return {key: latest[key].item() for key in _INFO_KEYS}
+        latest = vars(self._env.latest)
+        return {key: latest[key].item() if latest[key].ndim == 1 else latest[key][0].copy() for key in _INFO_KEYS}
 
 
-class TradingVectorEnv(VectorEnv[Floats, Any, NDArray[Any]]):
+class TradingVectorEnv(_Trading, VectorEnv[Floats, Any, NDArray[Any]]):
     """`num_envs` episodes in one compiled call. One that has ended starts afresh on the next step."""
 
     def __init__(self, bars: Bars, num_envs: int = 128, **options: Any) -> None:
-        self._market = market = _Market(bars, num_envs, **options)
+        self.single_observation_space, self.single_action_space = self._open(bars, num_envs, **options)
         self.num_envs = num_envs
         self._info_masks = {f"_{key}": np.ones(num_envs, np.bool_) for key in _INFO_KEYS}  # which envs have the key
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
-        self.single_observation_space, self.single_action_space = market.observation_space, market.action_space
-        self.observation_space = batch_space(market.observation_space, num_envs)
-        self.action_space = batch_space(market.action_space, num_envs)
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Floats, Info]:
         super().reset(seed=seed)
         chosen = (options or {}).get("reset_mask")
-        self._market.reset(
-            self.np_random, None if chosen is None else np.asarray(chosen, np.bool_).reshape(self.num_envs)
-        )
-        return self._market.env.observations.copy(), self._info()
+        self._env.random = self.np_random
+        self._env.reset(None if chosen is None else np.asarray(chosen, np.bool_).reshape(self.num_envs))
+        return self._env.observations.copy(), self._info()
 
     def step(self, actions: Any) -> tuple[Floats, NDArray[Any], NDArray[Any], NDArray[Any], Info]:
-        env = self._market.env
+        env = self._env
         ended = env.terminated | env.truncated if env.over else None
-        rewards = env.step(*self._market.decode_all(actions)).copy()
+        rewards = env.step(*decode_actions(self._spec, actions, env.count)).copy()
         if ended is not None:
             rewards[ended] = 0.0
             env.restart(ended)
         return env.observations.copy(), rewards, env.terminated.copy(), env.truncated.copy(), self._info()
 
-    def strategy(self, act: Callable[[Floats], Any]) -> Strategy:
-        """As `TradingEnv.strategy`: `act` is given one observation at a time."""
-        return self._market.strategy(act)
+    def for_stable_baselines(self) -> Any:
+        """This env as a Stable-Baselines3 `VecEnv`."""
+        from engine.rl.sb3 import Sb3Env
+
+        return Sb3Env(self)
 
     def _info(self) -> Info:
-        latest = vars(self._market.env.latest)
+        latest = vars(self._env.latest)
         return {key: latest[key].copy() for key in _INFO_KEYS} | self._info_masks
+
+
+def _action_space(spec: AgentSpec) -> spaces.Space[Any]:
+    if spec.bounds:
+        least, most = np.array(spec.bounds, np.float32).T
+        return spaces.Box(least, most)
+    return spaces.Box(-1, 1, (2,), np.float32) if spec.orders == "limit" else spaces.Discrete(3)
+
+
+def _reference_to(function: BarFunction) -> str:
+    return function.__name__ if function in BUILT_IN.values() else code.reference_to(function)
+
+
+def _whole(name: str, value: Any, least: int) -> int:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise UserError(f"{name} must be a whole number, {least} or more, not {value!r}")
+    return int(value)
+
+
+def _check_callable(name: str, given: Any) -> None:
+    if not (isinstance(given, str) or callable(given)):
+        raise UserError(f"{name} must be a name or a function, not {given!r:.60}")
 
 
 gymnasium.register("candlebus/Trading-v0", f"{__name__}:TradingEnv", vector_entry_point=f"{__name__}:TradingVectorEnv")

@@ -1,4 +1,4 @@
-"""The torch side of a policy: its network, built in or the user's, and the optimiser."""
+"""The torch side of a policy: its network, built in or the user's."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
 from engine.errors import UserError
 from engine.rl.code import load_callable
 from engine.rl.model_file import Model
 from engine.rl.observation import Floats, ObservationSpec
-from engine.rl.policy import OUTPUTS, Predict, numpy_network
+from engine.rl.policy import Predict, numpy_network, output_count
 
 _LARGE_BATCH = 256
 
@@ -24,18 +23,20 @@ class Shape(NamedTuple):
 
     bars: int
     columns: int
-    inputs: int  # bars × columns, oldest bar first; then 1 if a position is held, unless that is not observed
+    inputs: int  # for each symbol: bars × columns, oldest bar first, and then its position, if that is observed
     outputs: int
+    symbols: int = 1
 
 
 class Mlp(nn.Module):
     """Linear layers with ReLU between. One module, since at these sizes a module's call costs as much as its work."""
 
-    def __init__(self, widths: Sequence[int], last_gain: float) -> None:
+    def __init__(self, widths: Sequence[int], last_gain: float, last_bias: Sequence[float] = ()) -> None:
         super().__init__()
         self.weights = nn.ParameterList(nn.init.xavier_uniform_(torch.empty(pair)) for pair in pairwise(widths))
         self.biases = nn.ParameterList(torch.zeros(width) for width in widths[1:])
         self.weights[-1].data *= last_gain
+        self.biases[-1].data[: len(last_bias)] = torch.tensor(last_bias)
         self._layers = list(zip(self.weights, self.biases, strict=True))
 
     def forward(self, values: Tensor) -> Tensor:
@@ -61,10 +62,10 @@ class Builder(NamedTuple):
     base: Path | None
     device: torch.device
 
-    def build(self, outputs: int, last_gain: float = 1.0) -> nn.Module:
+    def build(self, outputs: int, last_gain: float = 1.0, last_bias: Sequence[float] = ()) -> nn.Module:
         if self.reference is None:
-            return Mlp([self.spec.size, *self.hidden, outputs], last_gain).to(self.device)
-        shape = Shape(self.spec.obs_length, self.spec.columns, self.spec.size, outputs)
+            return Mlp([self.spec.size, *self.hidden, outputs], last_gain, last_bias).to(self.device)
+        shape = Shape(self.spec.obs_length, self.spec.columns, self.spec.size, outputs, self.spec.symbols)
         make = load_callable(self.reference, self.base, {}, "network")
         if isinstance(make, nn.Module):
             raise UserError(f"the network {self.reference} is already built; name a class or function of `shape`")
@@ -139,7 +140,7 @@ def restored_network(model: Model, base: Path | None, owner: str, reference: str
     card = model.card
     builder = Builder(card.observation, (), reference or card.network, base, torch.device("cpu"))
     with torch.random.fork_rng(devices=[]):
-        network = builder.build(OUTPUTS[card.algo])
+        network = builder.build(output_count(card.orders, card.observation))
     try:
         network.load_state_dict({name: torch.tensor(values) for name, values in model.weights.items()})
     except RuntimeError as error:
@@ -162,40 +163,3 @@ def choose_device(name: str) -> torch.device:
             f"this machine's torch has no device {name!r}; choose from {', '.join(['auto', 'cpu', *known])}"
         )
     return torch.device(name)
-
-
-class Adam:
-    """torch's fused Adam on all the parameters as one vector. `torch.optim.Adam` would double a small step's cost."""
-
-    def __init__(self, parameters: Sequence[Tensor], epsilon: float, max_norm: float = 0.0) -> None:
-        self.parameters = [one for one in parameters if one.requires_grad]
-        self.epsilon, self.max_norm = epsilon, max_norm
-        self.vector = nn.utils.parameters_to_vector(self.parameters).detach()
-        nn.utils.vector_to_parameters(self.vector, self.parameters)  # they are now views of it
-        self.mean, self.square = torch.zeros_like(self.vector), torch.zeros_like(self.vector)
-        self.count = torch.zeros((), device=self.vector.device)
-
-    def descend(self, loss: Tensor, lr: float) -> None:
-        gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
-        gradient = torch.cat([one.flatten() for one in gradients])
-        if self.max_norm:
-            gradient *= (self.max_norm / gradient.norm()).clamp_(max=1.0)
-        adam(
-            [self.vector],
-            [gradient],
-            [self.mean],
-            [self.square],
-            [],
-            [self.count],
-            fused=True,
-            amsgrad=False,
-            beta1=0.9,
-            beta2=0.999,
-            lr=lr,
-            weight_decay=0.0,
-            eps=self.epsilon,
-            maximize=False,
-        )
-
-    def state(self) -> dict[str, Tensor]:
-        return {"adam.mean": self.mean, "adam.square": self.square, "adam.count": self.count}

@@ -1,7 +1,8 @@
-"""What a policy sees. Training and trading both build it here."""
+"""What a policy sees: the features of its latest bars, scaled. Training and trading both build it here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -10,23 +11,76 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from engine.core.lookahead import BarFunction, evaluate
-from engine.errors import UserError
+from engine.errors import UserError, did_you_mean
+from engine.market.series import BarSeries
+from engine.market.splits import restated, split_rows
+from engine.rl.code import is_own, load_callable
 from engine.rl.settings import Width
 
 Floats = NDArray[np.float32]
+Values = NDArray[np.float64]
+
 MOST_SIGMAS = 10.0  # one wild bar must not push a network far from anything it was trained on
+_LEAST_VOLATILITY = 0.05  # as a share of the training bars', for stretches in which the price stands still
+_ROUNDING_NOISE = 1e-12
+
+
+def returns(bars: pd.DataFrame) -> Values:
+    """log(close / previous close)."""
+    close = bars["close"].to_numpy()
+    return np.concatenate([[np.nan], np.log(close[1:] / close[:-1])])[: len(close)]
+
+
+def candles(bars: pd.DataFrame) -> Values:
+    """log(high / close), log(low / close) and log(close / previous close)."""
+    high, low, close = (bars[name].to_numpy() for name in ("high", "low", "close"))
+    return np.column_stack([np.log(high / close), np.log(low / close), returns(bars)])
+
+
+def sigmoid_changes(bars: pd.DataFrame) -> Values:
+    """The sigmoid of each change in the close, the first being 0. As a tanh, it cannot overflow."""
+    close = bars["close"].to_numpy()
+    changes: Values = np.diff(close, prepend=close[:1])
+    return 0.5 + 0.5 * np.tanh(changes / 2)
+
+
+BUILT_IN = {function.__name__: function for function in (returns, candles, sigmoid_changes)}
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column of the bars, used as a feature."""
+
+    name: str
+
+    def __call__(self, bars: pd.DataFrame) -> "pd.Series[float]":
+        if self.name not in bars:
+            raise UserError(
+                f"no features or column called {self.name!r}; {did_you_mean(self.name, [*BUILT_IN, *bars])} "
+                "(a file's other columns need `keep`, and your own function is named with its file, as 'mine.py:trend')"
+            )
+        return bars[self.name]
+
+
+def load_features(names: Sequence[str], base: Path | None) -> list[BarFunction]:
+    return [
+        load_callable(name, base, BUILT_IN, "features") if name in BUILT_IN or is_own(name) else Column(name)
+        for name in names
+    ]
 
 
 class ObservationSpec(msgspec.Struct, frozen=True, kw_only=True):
     features: tuple[str, ...]
     obs_length: Width
-    observe_position: bool
-    columns: Annotated[int, msgspec.Meta(ge=1)]
-    lead: Annotated[int, msgspec.Meta(ge=0)]  # the first bars, on which some feature has no value yet
-    # Of each column, over the training bars. Both are empty if the features are used as they are.
-    mean: tuple[float, ...]
-    deviation: tuple[float, ...]
-    volatility: float  # of the training bars' log returns: the unit of θ
+    observe_position: bool = True
+    volatility_window: Annotated[int, msgspec.Meta(ge=0)] = 0  # 0: the training bars' volatility serves for all bars
+    symbols: Annotated[int, msgspec.Meta(ge=1)] = 1  # how many it shows side by side
+    # The rest come from the training bars.
+    columns: Annotated[int, msgspec.Meta(ge=1)] = 1
+    lead: Annotated[int, msgspec.Meta(ge=0)] = 0  # the first bars, on which some feature has no value yet
+    mean: tuple[float, ...] = ()  # of each column; empty if the features are used as they are
+    deviation: tuple[float, ...] = ()
+    volatility: float = 1.0  # of the log returns
 
     def __post_init__(self) -> None:
         if len(self.mean) != len(self.deviation) or len(self.mean) not in (0, self.columns):
@@ -34,7 +88,8 @@ class ObservationSpec(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def size(self) -> int:
-        return self.obs_length * self.columns + self.observe_position
+        """For each symbol: its latest rows of features, oldest first, and then its position."""
+        return self.symbols * (self.obs_length * self.columns + self.observe_position)
 
     @property
     def warmup(self) -> int:
@@ -50,10 +105,7 @@ class Observer:
 
     def features(self, bars: pd.DataFrame) -> Floats:
         """A scaled row for each bar."""
-        return self.scaled(raw_features(self.functions, bars))
-
-    def scaled(self, table: NDArray[np.float64]) -> Floats:
-        spec = self.spec
+        spec, table = self.spec, self.unscaled(bars)
         if table.shape[1] != spec.columns:
             raise UserError(
                 f"{self.owner} was trained on {spec.columns} feature columns, but {', '.join(spec.features)} now "
@@ -65,17 +117,70 @@ class Observer:
         rows[~np.isfinite(rows)] = 0.0
         return rows
 
+    def unscaled(self, bars: pd.DataFrame) -> Values:
+        """Before they are standardised. Only the built-in features are known to be in units of return."""
+        unit = self.volatility(bars)[:, None] if self.spec.volatility_window else 1.0
+        parts = [np.column_stack([evaluate(function, bars)]) for function in self.functions]
+        return np.column_stack(
+            [
+                part / unit if one in (returns, candles) else part
+                for one, part in zip(self.functions, parts, strict=True)
+            ]
+        ).astype(np.float64, copy=False)
 
-def raw_features(functions: Sequence[BarFunction], bars: pd.DataFrame) -> NDArray[np.float64]:
-    return np.column_stack([evaluate(function, bars) for function in functions]).astype(np.float64, copy=False)
+    def volatility(self, bars: pd.DataFrame) -> Values:
+        """The unit of θ and of rewards at each close. The training bars' stands in for returns before the first."""
+        usual, window = self.spec.volatility, self.spec.volatility_window
+        if not window:
+            return np.full(len(bars), usual)
+        squares = np.concatenate([np.full(window, usual**2), returns(bars)[1:] ** 2])
+        # Not a running sum, whose rounding would depend on how much history there is.
+        variance = np.convolve(squares, np.full(window, 1 / window), "valid")[: len(bars)]
+        volatility: Values = np.maximum(np.sqrt(variance), _LEAST_VOLATILITY * usual)
+        return volatility
 
 
-def write_observation(observation: Floats, window: Floats, position: float) -> None:
-    """The latest rows of features, flat and oldest first, and then, if there is room, whether a position is held."""
-    copy_into(observation, window)
-    if len(observation) > len(window):
-        observation[len(window)] = 1.0 if position > 0 else 0.0
+def as_known(function: Callable[[pd.DataFrame], NDArray[Any]], series: BarSeries) -> NDArray[Any]:
+    """Its values as a backtest has them: from each split on, the earlier bars are restated in the new shares."""
+    values = function(series.frame())
+    for row in split_rows(series.columns()):
+        values[row:] = function(restated(series, row).frame())[row:]
+    return values
 
 
-def copy_into(target: Any, source: Any) -> None:
-    target[: len(source)] = source
+def fit_observer(
+    spec: ObservationSpec, functions: Sequence[BarFunction], training: Sequence[tuple[BarSeries, int]], scale: bool
+) -> Observer:
+    """Complete `spec` from each series' bars, beginning at the row that is paired with it."""
+    names, replace = ", ".join(spec.features), msgspec.structs.replace
+    training = [(series, first) for series, first in training if len(series) > max(first, spec.obs_length) + 1]
+    if not training:
+        raise too_few_bars(spec)
+    volatility = float(np.nanstd(np.concatenate([as_known(returns, one)[first:] for one, first in training])))
+    if not volatility > (_ROUNDING_NOISE if scale else 0.0):
+        raise UserError("the training bars all have one return, so there is no volatility and nothing to learn")
+    spec = replace(spec, volatility=volatility)
+
+    tables = [as_known(Observer(spec, functions).unscaled, series) for series, _ in training]
+    if len({table.shape[1] for table in tables}) > 1:
+        raise UserError(f"{names} must give the same columns for every symbol")
+    if not tables[0].shape[1]:
+        raise UserError(f"{names} gave no columns; a policy needs at least one feature")
+    leads = [int(whole.argmax()) for table in tables if (whole := np.isfinite(table).all(axis=1)).any()]
+    if not leads:
+        raise UserError(f"{names}: no training bar has a value in every feature column")
+    spec = replace(spec, columns=tables[0].shape[1], lead=max(leads))
+    if scale:
+        known = np.ma.masked_invalid(
+            np.concatenate([one[first:] for one, (_, first) in zip(tables, training, strict=True)])
+        )
+        deviation = tuple(value or 1.0 for value in known.std(axis=0).filled(0.0).tolist())
+        spec = replace(spec, mean=tuple(known.mean(axis=0).filled(0.0).tolist()), deviation=deviation)
+    return Observer(spec, functions)
+
+
+def too_few_bars(spec: ObservationSpec) -> UserError:
+    return UserError(
+        f"the training bars are too few for observations of {spec.warmup + 1} bars; "
+        "give more bars, a smaller [split] or a smaller obs_length"
+    )

@@ -1,38 +1,19 @@
-"""Trains several seeds on all cores, and sets their results side by side."""
+"""Trains several seeds on all cores, and shows how they are getting on."""
 
-import dataclasses
-import multiprocessing
-import os
-import signal
-import statistics
-import sys
-import threading
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from contextlib import ExitStack
+from functools import cache, partial
 from pathlib import Path
 
-from engine.machine import core_count
-from engine.report.text import comparison_text
-from engine.result import Result
-from engine.rl.checkpoint import Point
+from engine.rl.curves import Point, log_point, tensorboard_writer
 from engine.rl.training import Task, Trained, train_seed
+from engine.terminal import progress, warn
+from engine.workers.executor import run_all
 
 
-def train_seeds(task: Task, seeds: Sequence[int], checkpoints: Path) -> list[Trained]:
+def train_seeds(task: Task, seeds: Sequence[int], checkpoints: Path, tensorboard: Path | None) -> list[Trained]:
     """Each seed trains on one thread, so its model is the same however many run at once."""
-    work = partial(train_seed, task, checkpoints=checkpoints, report=partial(_print_progress, task.settings.steps))
-    workers = min(len(seeds), core_count())
-    if workers == 1:
-        return [work(seed) for seed in seeds]
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(workers, context, _end_with_parent) as pool:
-        try:
-            return list(pool.map(work, seeds))
-        except BaseException:
-            for worker in context.active_children():  # or the pool would wait for every seed to finish
-                worker.terminate()
-            raise
+    return run_all(partial(_train_and_tell, task, checkpoints, tensorboard, len(seeds) == 1), seeds, "seed")
 
 
 def best_on_validation(runs: Sequence[Trained]) -> Trained:
@@ -40,40 +21,22 @@ def best_on_validation(runs: Sequence[Trained]) -> Trained:
     return max(runs, key=lambda run: run.model.card.validation_return or 0.0)
 
 
-def results_text(results: Sequence[Result], by_unit: bool) -> str:
-    """The seeds' results on the same bars, beside holding."""
-    holding = dataclasses.replace(results[0].holding, notes=results[0].tape.notes)  # they hold for every row
-    text = comparison_text([*results, holding])
-    if by_unit:  # its return depends on how much cash lay idle
-        profits = "; ".join(f"{result.name} {result.summary['realized_pnl']:,.2f}" for result in results)
-        text += f"\n\nRealized profit: {profits}."
-    if len(results) == 1:
-        return text
-    returns = [result.total_return for result in results]
-    return (
-        f"{text}\n\nMedian of {len(returns)} seeds {statistics.median(returns):+,.2%}, range {min(returns):+,.2%} to "
-        f"{max(returns):+,.2%}; holding {holding.total_return:+,.2%}."
-    )
+def _train_and_tell(task: Task, checkpoints: Path, tensorboard: Path | None, alone: bool, seed: int) -> Trained:
+    """Processes cannot share a progress bar, so each of several seeds writes lines."""
+    budget, done = task.settings.steps, 0
+    with ExitStack() as stack:
+        writer = tensorboard and stack.enter_context(tensorboard_writer(tensorboard / f"seed-{seed}"))
+        # Not before the first point, so that a mistake in the settings is the only line.
+        bar = cache(lambda: stack.enter_context(progress(f"seed {seed}", budget, "steps", shown=alone)))
 
+        def report(point: Point, resumed: bool) -> None:
+            nonlocal done
+            detail = "" if point.validation_return is None else f"validation {100 * point.validation_return:+.4g}%"
+            bar()(min(point.steps, budget) - done, detail)
+            done = min(point.steps, budget)
+            if resumed or not alone:
+                warn(f"seed {seed}: {done:,}/{budget:,} steps  {'resumed from a checkpoint' if resumed else detail}")
+            if writer:
+                log_point(writer, point)
 
-def _print_progress(budget: int, point: Point, resumed: bool) -> None:
-    line = f"seed {point.seed}  {point.steps:>{len(f'{budget:,}') + 1},} of {budget:,} steps"
-    if resumed:
-        line += "  resumed from a checkpoint"
-    else:
-        line += f"  reward {point.reward:+.3e}  entropy {point.entropy:+.3f}"
-        if point.validation_return is not None:
-            line += f"  validation {100 * point.validation_return:+.4g}%"
-    sys.stderr.write(line + "\n")
-
-
-def _end_with_parent() -> None:
-    """A killed command must leave no worker behind to write checkpoints beside the resumed one."""
-
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
-    threading.Thread(target=watch, daemon=True).start()
+        return train_seed(task, seed, checkpoints, report)

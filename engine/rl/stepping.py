@@ -1,180 +1,333 @@
-"""The env's compiled loops. They place orders and move through the bars; the kernel fills and values them."""
+"""The env's compiled loops. They place orders and move through the bars; the kernel fills and values them.
 
+No order outlives its step, so between steps an episode is only an account and its positions. Each market therefore has
+one broker, which the episodes borrow in turn.
+"""
+
+import ctypes
 import math
-from typing import Any, NamedTuple
+from typing import Any, Final
 
-import numpy as np
-from numba.extending import overload
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
-from engine.compiled.jit import OPTIONS, jitable
-from engine.compiled.kernel import call, states_at
-from engine.compiled.records import pointer_at
-from engine.kernel import state as kernel
-from engine.kernel import step
+from engine.compiled.jit import jitable
+from engine.compiled.kernel import call
 from engine.kernel.accounting import closing_equity
-from engine.kernel.book import forget_history
-from engine.rl import actions
-from engine.rl.actions import is_allowed, limit_price
-from engine.rl.observation import copy_into, write_observation
+from engine.kernel.book import end, forget_history, newest_open
+from engine.kernel.carry import is_delisted
+from engine.kernel.instrument import value_of
+from engine.kernel.records import Pointer, Record, record
+from engine.kernel.state import BY_STRATEGY, CANCELLED, FILL, NEVER, Account, Asset, LatestBar, Position, State
+from engine.kernel.step import MATCH_CLOSE, PLACE_BUY, PLACE_SELL, SET_TARGET, STEP, turn_to
+from engine.rl.actions import BUY, fit_weights, is_allowed, limit_price, share_of
 
-EPISODE = np.dtype(
-    [
-        ("row", "i8"),
-        ("last_row", "i8"),
-        ("slot", "i8"),
-        ("bought", "i8"),  # how many of its `entries` are in use
-        ("sold", "i8"),
-        # The rest describe the latest step.
-        ("equity", "f8"),
-        ("log_return", "f8"),
-        ("position", "f8"),
-        ("qty", "f8"),
-        ("price", "f8"),
-        ("fee", "f8"),
-        ("entry_price", "f8"),
-        ("terminated", "?"),
-        ("truncated", "?"),
-    ],
-    align=True,
-)
+LEAST_LEFT: Final = 1e-6  # the share of equity that a wiped-out account is taken to keep, so that it has a logarithm
 
 
-class Markets(NamedTuple):
-    # One of each for every episode.
-    episodes: Any
-    accounts: Any
-    positions: Any
-    entries: Any  # the prices of its purchases, oldest first
-    observations: Any
-    choices: Any
-    thetas: Any
-    # Shared.
-    instruments: Any  # by slot
-    features: Any  # flat
+@record
+class Moment(Record):
+    """A timestamp at which the policy decides."""
+
+    step: int  # on its market's tape
+    time: int
+    volatility: float
+    market_return: float  # since the moment before
+
+
+_MOMENT_BYTES: Final = ctypes.sizeof(Moment)
+
+
+@record
+class Market(Record):
+    """One symbol or, for target weights, all of them."""
+
+    state: Pointer[State]
+    new_account: Account
+    first: int  # its moments
+    last: int
+    first_rows: Pointer[int]  # by slot: where the symbol's features begin
+
+
+@record
+class Episode(Record):
+    account: Account
+    next_event: int
+    market: int
+    first: int  # its moments
+    now: int
+    last: int
+    bought: int  # how many of its unit prices are in use
+    sold: int
+    # The rest describe the latest step.
+    time: int
+    volatility: float
+    market_return: float
+    equity: float
+    log_return: float
+    fee: float
+    is_first: bool
+    terminated: bool
+    truncated: bool
+
+
+@record
+class Holding(Record):
+    """One symbol of an episode."""
+
+    bar: LatestBar
+    kept: Position
+    position: float
+    qty: float
+    price: float
+    entry_price: float
+
+
+@record
+class Batch(Record):
+    count: int
+    width: int  # symbols in each episode
+    length: int  # of an episode; 0 for a pass over all the bars
+    places: int  # at which one can start, counting on through the markets
+    group: int  # neighbouring episodes that run on the same bars
+    most_units: int  # 0 unless it trades by the unit
     columns: int
     obs_length: int
+    warmup: int
+    observes_position: bool
     by_limit: bool
-    by_unit: bool
+    by_weights: bool
     end_on_sale: bool
+    blank: Holding
+    markets: Pointer[Market]
+    moments: Pointer[Moment]
+    episodes: Pointer[Episode]
+    holdings: Pointer[Holding]
+    unit_prices: Pointer[float]  # for each episode, the prices of its purchases, oldest first
 
 
-@overload(copy_into, jit_options=OPTIONS)  # type: ignore[arg-type]
-def _copy_by_loop(target: Any, source: Any) -> Any:
-    def copy(target: Any, source: Any) -> None:  # numba's slice assignment allocates
-        for place in range(len(source)):
-            target[place] = source[place]
-
-    return copy
-
-
-for _function in (is_allowed, limit_price, write_observation):
-    jitable(_function)
-
-
-_accounts_at, _positions_at, _instruments_at = map(pointer_at, (kernel.Account, kernel.Position, kernel.Instrument))
-
-
-@jitable
-def _note_fill(episode: Any, qty: float, price: float, fee: float) -> None:
-    if qty:
-        # The volume cap can split an order between a close and the next open.
-        episode.price = (episode.qty * episode.price + qty * price) / (episode.qty + qty) if episode.qty else price
-        episode.qty += qty
-        episode.fee += fee
-
-
-@jitable
-def _track_entries(episode: Any, entries: Any, by_unit: bool) -> None:
-    if episode.qty > 0:
-        entries[episode.bought] = episode.price
-        episode.bought += 1
-    elif not episode.position:
-        episode.bought = episode.sold = 0
-    elif by_unit and episode.sold + 1 < episode.bought:
-        episode.sold += 1
-
-
-def step_markets(markets: Any, address: int) -> int:
-    """Take each running episode's action, and move it one bar on. Returns how many episodes are over.
-
-    No order outlives a step, so the episodes take turns at one broker's state, which is at `address`.
-    """
-    features, by_unit = markets.features, markets.by_unit
-    columns, window = markets.columns, markets.columns * markets.obs_length
-    state = states_at(address)[0]
-    asset, request = state.assets[0], state.request
-    accounts, positions = _accounts_at(markets.accounts.ctypes.data), _positions_at(markets.positions.ctypes.data)
+def step_all(batch: Batch, actions: Any, bounds: Any, features: Any, observations: Any) -> int:
+    """Take each running episode's action, and move it one moment on. Returns how many episodes are over."""
     over = 0
-    for number in range(len(markets.episodes)):
-        episode = markets.episodes[number]
-        if episode.terminated or episode.truncated:
-            over += 1
-            continue
-        state.account = accounts[number]
-        asset.position = positions[number]
-        asset.instrument = _instruments_at(markets.instruments.ctypes.data)[episode.slot]
-        asset.bar.row = -1
-        step.turn_to(state, episode.row)
-        choice = markets.choices[number]
-        episode.qty = episode.price = episode.fee = 0.0
-        episode.entry_price = markets.entries[number, episode.sold] if episode.bought else 0.0
-
-        if is_allowed(choice, asset.position.qty, by_unit):
-            request.good_for = 1.0
-            if by_unit:
-                request.qty = 1.0 if choice == actions.BUY else min(asset.position.qty, 1.0)
-            if markets.by_limit:
-                request.limit = limit_price(asset.bar.close, markets.thetas[number])
-            call(state, step.PLACE_BUY if choice == actions.BUY else step.PLACE_SELL, episode.row, 0)
-        episode.row += 1
-        call(state, step.STEP, episode.row, 0)
-        for row in range(state.account.entry_count):
-            _note_fill(episode, state.entries[row].qty, state.entries[row].price, state.entries[row].fee)
-        equity, holding = closing_equity(state), asset.position
-        forget_history(state)
-        accounts[number] = state.account
-        positions[number] = holding
-        episode.log_return = math.log(equity / episode.equity)
-        episode.equity, episode.position = equity, holding.qty
-        if episode.qty:
-            _track_entries(episode, markets.entries[number], by_unit)
-
-        end = (episode.row + 1) * columns
-        write_observation(markets.observations[number], features[end - window : end], holding.qty)
-        episode.terminated = markets.end_on_sale and episode.qty < 0 and not holding.qty
-        episode.truncated = episode.row == episode.last_row and not episode.terminated
+    for number in range(batch.count):
+        episode = batch.episodes[number]
+        if not (episode.terminated or episode.truncated):
+            state = _borrow(batch, number)
+            if batch.by_weights:
+                _set_targets(batch, state, actions[number], bounds)
+            else:
+                _place_order(batch, state, int(actions[number, 0]), actions[number, 1] * episode.volatility)
+            episode.is_first = episode.now == episode.first
+            episode.now += 1
+            before = episode.equity
+            _move(batch, state, episode)
+            episode.log_return = math.log(max(episode.equity / before, LEAST_LEFT))
+            _read_fills(batch, state, number)
+            _observe(batch, state, episode, features, observations[number])
+            _fetch_ahead(batch, state, episode, features)
+            is_forced = _give_back(batch, state, number)
+            sold_out = batch.end_on_sale and batch.holdings[number].qty < 0 and not batch.holdings[number].position
+            episode.terminated = sold_out or is_forced or episode.account.wiped_out_step != NEVER
+            episode.truncated = episode.now == episode.last and not episode.terminated
         over += episode.terminated or episode.truncated
     return over
 
 
-def restart_markets(
-    markets: Any, new_account: Any, new_position: Any, spans: Any, length: int, numbers: Any, draws: Any
-) -> None:
-    """Start these episodes afresh, each at the place that its draw, from 0 to 1, picks.
+def restart_some(batch: Batch, chosen: Any, draws: Any, features: Any, observations: Any) -> int:
+    """Start afresh the `chosen` episodes that are over, each where its draw from 0 to 1 says. Returns how many."""
+    count, group, draw = 0, -1, 0.0
+    for number in range(batch.count):
+        episode = batch.episodes[number]
+        if chosen[number] and (episode.terminated or episode.truncated):
+            if number // batch.group != group:
+                group, draw = number // batch.group, draws[count]
+            count += 1
+            _place(batch, episode, int(draw * batch.places))
+            episode.account = batch.markets[episode.market].new_account
+            episode.next_event = episode.bought = episode.sold = 0
+            episode.log_return = episode.fee = 0.0
+            episode.is_first = episode.terminated = episode.truncated = False
+            for slot in range(batch.width):
+                batch.holdings[number * batch.width + slot] = batch.blank
+            state = _borrow(batch, number)
+            turn_to(state, batch.moments[episode.now].step)  # not through the steps before, on which cash may earn
+            _move(batch, state, episode)
+            _observe(batch, state, episode, features, observations[number])
+            _give_back(batch, state, number)
+    return count
 
-    An episode may hang over either end of its symbol's bars and is cut short there, so all bars are drawn equally.
-    """
-    overhang = max(length - 1, 0)
-    places = 0
-    for span in range(len(spans)):
-        places += spans[span, 2] - spans[span, 1] + overhang
-    for turn, number in enumerate(numbers):
-        episode = markets.episodes[number]
-        place, span = int(draws[turn] * places), 0
-        while span + 1 < len(spans) and place >= spans[span, 2] - spans[span, 1] + overhang:
-            place -= spans[span, 2] - spans[span, 1] + overhang
-            span += 1
-        episode.row, episode.last_row = spans[span, 1], spans[span, 2]
-        if length:
-            start = episode.row + place - overhang
-            episode.row, episode.last_row = max(start, episode.row), min(start + length, episode.last_row)
 
-        markets.accounts[number] = new_account[0]
-        markets.positions[number] = new_position[0]
-        episode.slot, episode.equity = spans[span, 0], new_account[0].cash
+@jitable
+def _place(batch: Batch, episode: Episode, place: int) -> None:
+    """An episode may hang over either end of its market, and is cut short there, so all bars are equally likely."""
+    overhang, episode.market = max(batch.length - 1, 0), 0
+    market = batch.markets[0]
+    while place >= market.last - market.first + overhang:
+        place -= market.last - market.first + overhang
+        episode.market += 1
+        market = batch.markets[episode.market]
+    start = market.first + place - overhang if batch.length else market.first
+    episode.first = episode.now = max(start, market.first)
+    episode.last = min(start + batch.length, market.last) if batch.length else market.last
+
+
+@jitable
+def _borrow(batch: Batch, number: int) -> State:
+    episode = batch.episodes[number]
+    state = batch.markets[episode.market].state[0]
+    state.account = episode.account
+    state.timeline.next_event = episode.next_event
+    for slot in range(batch.width):
+        asset, holding = state.assets[slot], batch.holdings[number * batch.width + slot]
+        asset.bar = holding.bar
+        asset.position = holding.kept
+        holding.entry_price = holding.kept.entry_price if holding.kept.qty else 0.0
+    return state
+
+
+@jitable
+def _give_back(batch: Batch, state: State, number: int) -> bool:
+    """Leave the broker with no orders and an empty ledger. Returns whether a forced exit was still under way."""
+    episode, is_forced = batch.episodes[number], False
+    for slot in range(batch.width):
+        asset = state.assets[slot]
+        while asset.book.open_count:
+            order = state.orders[newest_open(state, asset)]
+            is_forced |= order.id == asset.position.forced_id
+            end(state, order, CANCELLED, BY_STRATEGY)
+    forget_history(state)
+    for slot in range(batch.width):
+        asset, holding = state.assets[slot], batch.holdings[number * batch.width + slot]
+        holding.bar = asset.bar
+        holding.kept = asset.position
+        holding.position = asset.position.qty
+    episode.account = state.account
+    episode.next_event = state.timeline.next_event
+    return is_forced
+
+
+@jitable
+def _place_order(batch: Batch, state: State, choice: int, theta: float) -> None:
+    asset, request = state.assets[0], state.request
+    if is_allowed(choice, asset.position.qty, batch.most_units > 0):
+        request.good_for = 1.0
+        if batch.most_units:
+            request.qty = 1.0 if choice == BUY else min(asset.position.qty, 1.0)
+        if batch.by_limit:
+            request.limit = limit_price(asset.bar.close, theta)
+        call(state, PLACE_BUY if choice == BUY else PLACE_SELL, state.account.step, 0)
+
+
+@jitable
+def _set_targets(batch: Batch, state: State, weights: Any, bounds: Any) -> None:
+    for slot in range(batch.width):
+        if not _is_ready(batch, state, state.assets[slot]):
+            weights[slot] = 0.0
+    fit_weights(weights, bounds)
+    for slot in range(batch.width):
+        if weights[slot] or state.assets[slot].position.qty:
+            state.request.weight = weights[slot]
+            call(state, SET_TARGET, state.account.step, slot)
+    if state.settings.fills_at_close:
+        call(state, MATCH_CLOSE, state.account.step, 0)
+
+
+@jitable
+def _is_ready(batch: Batch, state: State, asset: Asset) -> bool:
+    return asset.bar.row >= batch.warmup and not is_delisted(state, asset)
+
+
+@jitable
+def _move(batch: Batch, state: State, episode: Episode) -> None:
+    moment = batch.moments[episode.now]
+    if call(state, STEP, moment.step, 0) < 0:
+        raise MemoryError("the env's broker has run out of room")
+    episode.equity = closing_equity(state)
+    episode.time = moment.time
+    episode.volatility = moment.volatility
+    episode.market_return = moment.market_return
+
+
+@jitable
+def _read_fills(batch: Batch, state: State, number: int) -> None:
+    episode = batch.episodes[number]
+    episode.fee = 0.0
+    for slot in range(batch.width):
+        holding = batch.holdings[number * batch.width + slot]
+        holding.qty = holding.price = 0.0
+    for row in range(state.account.entry_count):
+        entry = state.entries[row]
+        if entry.kind == FILL:
+            holding = batch.holdings[number * batch.width + entry.slot]
+            total = holding.qty + entry.qty
+            # The volume cap can split an order between a close and the next open.
+            in_parts = holding.qty * entry.qty > 0.0
+            holding.price = (holding.qty * holding.price + entry.qty * entry.price) / total if in_parts else entry.price
+            holding.qty = total
+            episode.fee += entry.fee
+    if batch.most_units:
+        _track_units(batch, number, state.assets[0].position.qty)
+
+
+@jitable
+def _track_units(batch: Batch, number: int, position: float) -> None:
+    """Units are sold oldest first, where the kernel keeps only their average price."""
+    episode, holding, first = batch.episodes[number], batch.holdings[number], number * batch.most_units
+    holding.entry_price = batch.unit_prices[first + episode.sold] if episode.bought else 0.0
+    if holding.qty > 0:
+        batch.unit_prices[first + episode.bought] = holding.price
+        episode.bought += 1
+    elif not position:
         episode.bought = episode.sold = 0
-        episode.log_return = episode.position = episode.qty = episode.price = episode.fee = episode.entry_price = 0.0
-        episode.terminated = episode.truncated = False
-        end = (episode.row + 1) * markets.columns
-        window = markets.features[end - markets.columns * markets.obs_length : end]
-        write_observation(markets.observations[number], window, 0.0)
+    elif holding.qty and episode.sold + 1 < episode.bought:
+        episode.sold += 1
+
+
+@jitable
+def _observe(batch: Batch, state: State, episode: Episode, features: Any, observation: Any) -> None:
+    """As `Agent` does in a backtest."""
+    window, first_rows = batch.obs_length * batch.columns, batch.markets[episode.market].first_rows
+    for slot in range(batch.width):
+        asset, part = state.assets[slot], observation[slot * (window + batch.observes_position) :]
+        if not batch.by_weights or _is_ready(batch, state, asset):
+            rows = features[(first_rows[slot] + asset.bar.row + 1) * batch.columns - window :]
+            for place in range(window):  # numba's slice assignment allocates
+                part[place] = rows[place]
+        else:
+            for place in range(window):
+                part[place] = 0.0
+        if batch.by_weights:
+            part[window] = share_of(value_of(asset.instrument, asset.position.qty, asset.bar.close), episode.equity)
+        elif batch.observes_position:
+            part[window] = asset.position.qty > 0
+
+
+@jitable
+def _fetch_ahead(batch: Batch, state: State, episode: Episode, features: Any) -> None:
+    """The episodes read too many places for the processor to foresee, and waiting for memory took a third of a step."""
+    _prefetch(batch.moments, (episode.now + 2) * _MOMENT_BYTES)
+    for slot in range(batch.width):
+        columns, row = state.assets[slot].columns, state.assets[slot].bar.row + 2
+        for prices in (columns.open, columns.high, columns.low, columns.close, columns.volume):
+            _prefetch(prices, 8 * row)
+        _prefetch(features.ctypes.data, 4 * batch.columns * (batch.markets[episode.market].first_rows[slot] + row))
+    _prefetch(state.timeline.times, 8 * (state.account.step + 2))
+
+
+def _prefetching(context: Any, start: Any, offset: Any) -> Any:
+    """A hint to load the byte at `offset` from a pointer or an address. It is harmless past an array's end."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        byte, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        first = builder.inttoptr(values[0], byte) if isinstance(start, types.Integer) else values[0]
+        kind = ir.FunctionType(ir.VoidType(), [byte, flag, flag, flag])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [byte], kind)
+        builder.call(hint, [builder.gep(first, [values[1]]), flag(0), flag(2), flag(1)])  # to read, into L2, data
+
+    return types.void(start, offset), lower
+
+
+_prefetch: Any = intrinsic(_prefetching)
+for _function in (is_allowed, limit_price, fit_weights, share_of):
+    jitable(_function)

@@ -1,110 +1,280 @@
-"""Strategies that trade a policy: they observe and act as the env does, through the ordinary broker."""
+"""Strategies that trade a policy. They observe and act as the env does, through the ordinary broker."""
 
+import copy
+from collections import deque
+from collections.abc import Iterator, Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
+from engine.analysis.verdict import IN_SAMPLE
 from engine.core.strategy import Strategy
+from engine.core.trader import RunInfo
 from engine.errors import UserError
+from engine.kernel.instrument import worth
 from engine.market.series import Bar
 from engine.market.timeframes import format_timeframe
-from engine.rl import code, notes
-from engine.rl.actions import BUY, is_allowed, limit_price
-from engine.rl.features import load_features
-from engine.rl.model_file import load_model
-from engine.rl.observation import Observer, write_observation
-from engine.rl.policy import Decide, decider, load_network
-from engine.rl.settings import Algo
+from engine.rl import code
+from engine.rl.actions import BUY, CHOICES, NOTHING, fit_weights, is_allowed, limit_price, share_of
+from engine.rl.model_file import AgentSpec, Card, Model, load_model, load_spec
+from engine.rl.observation import Observer, load_features
+from engine.rl.policy import Policy, numpy_network, output_count, outside_policy, trained_policy
+from engine.rl.settings import Algo, Orders
+from engine.simulation import run
+from engine.terminal import name_some
 
-STRATEGIES = {"ppo": "ppo_limit", "dqn": "dqn_market"}
+STRATEGIES: dict[Orders, str] = {"limit": "ppo_limit", "market": "dqn_market", "weights": "ppo_weights"}
+
+# The broker's settings that change what each kind of order earns.
+_FEES = ("taker_fee", "fee_per_unit", "min_fee", "slippage")
+_COSTS = {
+    "limit": ("maker_fee", *_FEES, "epsilon", "gap_fill"),
+    "market": (*_FEES, "market_fill"),
+    "weights": (*_FEES, "market_fill", "allow_short", "leverage", "borrow_rate"),
+}
 
 
 class Agent(Strategy):
-    """Each order is good for one bar. With several symbols, each is decided alone and gets an equal share of equity."""
+    """Each order is good for one bar. Limit and market orders treat each symbol alone, with its share of equity."""
 
-    def follow(
-        self, observer: Observer, decide: Decide, by_unit: bool = False, learned: notes.Learned | None = None
-    ) -> "Agent":
-        self._observer, self._decide, self._by_unit, self._learned = observer, decide, by_unit, learned
-        self.warmup = max(self.warmup, observer.spec.warmup)
+    _log: list[Any] | None = None  # gets every decision, when `decisions` asks
+
+    def follow(self, spec: AgentSpec, observer: Observer, policy: Policy) -> "Agent":
+        self._spec, self._observer, self._policy = spec, observer, policy
+        self.warmup = max(self.warmup, spec.observation.warmup)
         return self
 
     def on_start(self) -> None:
-        length = self.run_info.bar_length
-        if self._learned and length and format_timeframe(length) != self._learned.timeframe:
-            raise UserError(
-                self._misfit(f"trained on {self._learned.timeframe} bars, and these are {format_timeframe(length)}")
-            )
-        spec = self._observer.spec
+        spec, info = self._spec, self.run_info
+        if info.bar_length and (timeframe := format_timeframe(info.bar_length)) != spec.timeframe:
+            raise UserError(self._misfit(f"trained on {spec.timeframe} bars, and these are {timeframe}"))
+        self._symbols = spec.symbols_among(list(info.symbols), self._trader.tape.watched)
+        self._traded = frozenset(self._symbols)
+        self._decided = deque[Any](maxlen=1) if self._log is None else self._log
+        self._window = slice(-spec.observation.obs_length, None)
+        self._observation = np.zeros(spec.observation.size, np.float32)
+        self._parts = self._observation.reshape(spec.observation.symbols, -1)
+        self._seen = self._parts[:, : spec.observation.obs_length * spec.observation.columns]
+        self._rows = self._seen[0].reshape(spec.observation.obs_length, -1)
         self._features = self.indicator(self._observer.features)
-        self._window = slice(-spec.obs_length, None)
-        self._observation = np.zeros(spec.size, np.float32)
-        self._weight = 1 / len(self.positions) if len(self.positions) > 1 else None
-        for note in notes.on_costs(self._learned, self.run_info) if self._learned else ():
+        if spec.bounds:
+            self._tables = [self._features[symbol] for symbol in self._symbols]
+            self._multipliers = [info.broker.of("multiplier", symbol) for symbol in self._symbols]
+        else:
+            self._volatility = self.indicator(self._observer.volatility)
+        for note in (*_notes_on_costs(spec, info, self._symbols), *spec.unused_settings(info.broker)):
             self.add_note(note)
 
     def on_bar(self, bar: Bar) -> None:
-        position = self.position
-        write_observation(self._observation, self._features[self._window].ravel(), position)
-        choice, theta = self._decide(self._observation, position)
-        if not is_allowed(choice, position, self._by_unit):
+        spec, policy = self._spec, self._policy
+        if bar.symbol not in self._traded:
             return
-        limit = None if theta is None else limit_price(bar.close, theta)
+        if spec.bounds:
+            self._set_targets(bar.time)
+            return
+        position, by_unit = self.position, spec.size == "unit"
+        self._rows[...] = self._features[self._window]
+        if spec.observation.observe_position:
+            self._observation[-1] = 1.0 if position > 0 else 0.0
+        outputs = policy.predict(self._observation)
+        choice, theta = policy.choose(outputs, position)
+        limit = None if theta is None else limit_price(bar.close, theta * self._volatility[-1])
+        choice = choice if is_allowed(choice, position, by_unit) else NOTHING
+        self._decided.append((bar.time, bar.symbol, position, choice, limit, outputs))
+        if choice == NOTHING:
+            return
         if choice != BUY:
-            self.sell(min(position, 1.0) if self._by_unit else None, limit=limit, good_for=1)
-        elif self._by_unit:
+            self.sell(min(position, 1.0) if by_unit else None, limit=limit, good_for=1)
+        elif by_unit:
             self.buy(1.0, limit=limit, good_for=1)
         else:
-            self.buy(weight=self._weight, limit=limit, good_for=1)
+            sharing = len(self._traded.intersection(self.listed)) if len(self._traded) > 1 else 1
+            self.buy(weight=1 / sharing if sharing > 1 else None, limit=limit, good_for=1)
 
     def on_stop(self) -> None:
         earlier = self.run_info.history_bars
-        traded = {symbol: history.time[earlier[symbol] :] for symbol, history in self.histories.items()}
-        for note in notes.on_dates(self._learned, traded) if self._learned else ():
+        times = np.concatenate([self.histories[symbol].time[earlier[symbol] :] for symbol in self._symbols])
+        for note in notes_on_dates(self._spec, times):
             self.add_note(note)
-        if all(len(history) <= self.warmup for history in self.histories.values()):
+        if not self._decided:
             self.add_note(f"The policy made no decision: it needs more than {self.warmup} bars.")
+
+    @property
+    def latest_decision(self) -> str:
+        """One line, for the paper view."""
+        rows = [row for decided in getattr(self, "_decided", ()) for row in self._as_rows(decided)]
+        if not rows:
+            return ""
+        if self._spec.bounds:
+            largest = sorted((row for row in rows if row["weight"]), key=lambda row: -abs(row["weight"]))
+            shown = ", ".join(f"{row['symbol']} {row['weight']:.0%}" for row in largest[:3])
+            return f"hold {shown or 'cash'}{', ...' * (len(largest) > 3)}"
+        row = rows[-1]
+        side = "sell" if row["position"] > 0 else "buy"
+        text = f"{row['symbol']}: " * (len(self._traded) > 1) + (
+            "wait" if row["action"] == "nothing" else row["action"]
+        )
+        if row["action"] != "nothing" and not np.isnan(row["price"]):
+            text += f" at {row['price']:,.7g}"
+        if isinstance(self._spec, Card) and self._spec.rule:
+            return f"{text} (it {self._spec.rule})"
+        if "value_nothing" in row:
+            return f"{text} ({side} is worth {row[f'value_{side}'] - row['value_nothing']:+.2f})"
+        return f"{text} ({side} {row[f'p_{side}']:.0%})" if "p_nothing" in row else text
+
+    def decisions(self, bars: pd.DataFrame | Mapping[str, pd.DataFrame], **options: Any) -> pd.DataFrame:
+        """What it decides at each bar's close, and why, in the backtest that `run` gives with these `options`."""
+        twin = copy.copy(self)
+        twin._log = []
+        run(bars, twin, **options)
+        rows = [row for decided in twin._decided for row in twin._as_rows(decided)]
+        return pd.DataFrame(rows, columns=None if rows else ["time", "symbol"]).set_index("time")
+
+    def _set_targets(self, time: datetime) -> None:
+        if self._decided and self._decided[-1][0] == time:
+            return  # it decided for all the symbols at the first of this timestamp's bars
+        equity, positions, listed = self.equity, self.positions, frozenset(self.listed)
+        ready = [
+            symbol in listed and len(self.histories[symbol]) > self._spec.observation.warmup for symbol in self._symbols
+        ]
+        for place, symbol in enumerate(self._symbols):
+            self._seen[place] = self._tables[place][self._window].ravel() if ready[place] else 0.0
+            held = positions[symbol] and worth(
+                self._multipliers[place], positions[symbol], self.histories[symbol].close[-1]
+            )
+            self._parts[place, -1] = share_of(held, equity)
+        weights = np.where(ready, self._policy.predict(self._observation), 0.0).tolist()
+        fit_weights(weights, self._spec.bounds)
+        self._decided.append((time, self._parts[:, -1].tolist(), weights))
+        for order in self.all_orders:
+            self.cancel(order)
+        self.rebalance(dict(zip(self._symbols, weights, strict=True)))
+
+    def _as_rows(self, decided: tuple[Any, ...]) -> Iterator[dict[str, Any]]:
+        if self._spec.bounds:
+            for symbol, held, weight in zip(self._symbols, *decided[1:], strict=True):
+                yield {"time": decided[0], "symbol": symbol, "held": held, "weight": weight}
+        else:
+            time, symbol, position, choice, limit, outputs = decided
+            row = {"time": time, "symbol": symbol, "position": position, "action": CHOICES[choice]}
+            yield row | {"price": np.nan if limit is None else limit} | self._policy.reasons(outputs, position)
 
     def _misfit(self, problem: str) -> str:
         return f"the agent was {problem}; make its env from such bars"
 
 
-class TrainedPolicy(Agent):
-    """An agent read from a model file."""
+class SavedAgent(Agent):
+    """An agent that is read from a file, which may name features and a network of the user's own."""
+
+    code: Path | None = None  # the folder with those, if not the config's
+
+    def _load(self, spec: AgentSpec, file: Path) -> None:
+        self._spec, self._file = spec, file
+        self.warmup = max(self.warmup, spec.observation.warmup)
+
+    def _make_policy(self, base: Path) -> Policy:
+        raise NotImplementedError
+
+    def on_start(self) -> None:
+        spec, base = self._spec, self.code or self._base or Path()
+        try:
+            changed = [name for name, digest in spec.code.items() if code.digest(name, base) != digest]
+        except UserError as error:
+            raise UserError(
+                f"{self._file} needs {', '.join(spec.code)}: {error}. Put the file beside the config or in "
+                "strategies/, or give its folder as the parameter `code`"
+            ) from None
+        observer = Observer(spec.observation, load_features(spec.observation.features, base), str(self._file))
+        self.follow(spec, observer, self._make_policy(base))
+        super().on_start()
+        if changed:
+            self.add_note(f"The file of {', '.join(changed)} has changed since the model was trained.")
+
+
+class TrainedPolicy(SavedAgent):
+    """One of our models."""
 
     algo: ClassVar[Algo]
+    trades: ClassVar[Orders]
     model: Path
-    code: Path | None = None  # the folder with the model's own features and network, if not the config's
 
     def __init__(self, **params: Any) -> None:
         super().__init__(**params)
         self._model = load_model(self.model, self.algo)
         card = self._model.card
-        if card.algo != self.algo:
-            raise UserError(f"{self.model} is a {card.algo} model; trade it with {STRATEGIES[card.algo]}")
-        self.warmup = max(self.warmup, card.observation.warmup)
-
-    def on_start(self) -> None:
-        card = self._model.card
-        base = self.code or self._base or Path()
-        try:
-            changed = [name for name, digest in card.code.items() if code.digest(name, base) != digest]
-        except UserError as error:
+        if card.orders != self.trades:
             raise UserError(
-                f"{self.model} needs {', '.join(card.code)}: {error}. Put the file beside the config or in "
-                "strategies/, or give its folder as the parameter `code`"
-            ) from None
-        observer = Observer(card.observation, load_features(card.observation.features, base), str(self.model))
-        predict = load_network(self._model, base, str(self.model))
-        learned = notes.Learned(
-            card.algo == "ppo", card.broker, card.symbols, card.timeframe, card.trained_on, card.selected_on
-        )
-        self.follow(observer, decider(self._model, predict), card.size == "unit", learned)
-        super().on_start()
-        if changed:
-            self.add_note(f"The file of {', '.join(changed)} has changed since the model was trained.")
+                f"{self.model} is a {card.algo} model for {card.orders}; trade it with {STRATEGIES[card.orders]}"
+            )
+        self._load(card, self.model)
+
+    def _make_policy(self, base: Path) -> Policy:
+        return load_policy(self._model, base, str(self.model))
 
     def _misfit(self, problem: str) -> str:
         command = f"candlebus train CONFIG --algo {self.algo} --out FILE"
         return f"{self.model} was {problem}; train one on a config that names such bars: {command}"
+
+
+class OutsideAgent(SavedAgent):
+    """Another library's agent."""
+
+    spec: Path  # the file that its env's `save` wrote
+    act: str  # "file.py:name" of a function from an observation to an action
+
+    def __init__(self, **params: Any) -> None:
+        super().__init__(**params)
+        self._load(load_spec(self.spec), self.spec)
+
+    def _make_policy(self, base: Path) -> Policy:
+        return outside_policy(self._spec, code.load_callable(self.act, base, {}, "agent"))
+
+
+def load_policy(model: Model, base: Path | None, owner: str, network: str | None = None) -> Policy:
+    """`network` says where the model's own network is, if not under the name in its card."""
+    card = model.card
+    if card.network:
+        from engine.rl.networks import restored_network
+
+        return trained_policy(card, restored_network(model, base, owner, network))
+    try:
+        predict = numpy_network(model.weights)
+        fits = predict(np.zeros(card.observation.size, np.float32)).shape == (
+            output_count(card.orders, card.observation),
+        )
+    except (KeyError, ValueError):
+        fits = False
+    if not fits:
+        raise UserError(f"{owner}: its weights do not fit its {card.observation.size} inputs; train it again")
+    return trained_policy(card, predict)
+
+
+def notes_on_dates(spec: AgentSpec, times: NDArray[np.datetime64]) -> Iterator[str]:
+    """Goes by dates alone: one market has many names, and related markets share their luck."""
+    for verb, period in (("trained", spec.trained_on), ("selected", spec.selected_on)):
+        if period and (count := np.count_nonzero((times >= _stamp(period.first)) & (times <= _stamp(period.last)))):
+            yield (
+                f"{IN_SAMPLE}: {count:,} of these {len(times):,} bars are in the period that the model was "
+                f"{verb} on ({name_some(spec.symbols)}, {period.first:%Y-%m-%d} to {period.last:%Y-%m-%d})."
+            )
+    if len(times) and times.min() < _stamp(spec.trained_on.first):
+        yield f"The model was trained on later bars than some of these, from {spec.trained_on.first:%Y-%m-%d} on."
+
+
+def _notes_on_costs(spec: AgentSpec, info: RunInfo, symbols: list[str]) -> Iterator[str]:
+    for key in _COSTS[spec.orders]:
+        then, now = {spec.broker.of(key, one) for one in spec.symbols}, {info.broker.of(key, one) for one in symbols}
+        if not now <= then:
+            yield f"The model was trained with {key} {_listed(then)}; this run has {_listed(now)}."
+
+
+def _listed(values: set[object]) -> str:
+    return ", ".join(sorted(f"{value:g}" if isinstance(value, float) else str(value) for value in values))
+
+
+def _stamp(time: datetime) -> np.datetime64:
+    return np.datetime64(time.replace(tzinfo=None), "us")

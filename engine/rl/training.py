@@ -1,5 +1,6 @@
-"""Trains one policy from one seed, and keeps the weights that did best on the validation bars."""
+"""Trains one policy from one seed, and decides whether the network or a simple rule is to be kept."""
 
+import dataclasses
 import hashlib
 import math
 from collections.abc import Callable, Iterator
@@ -9,40 +10,42 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import pandas as pd
 import torch
 from threadpoolctl import threadpool_limits
 
 from engine import __version__
+from engine.analysis.settings import DEFAULT_RUN, RunSettings
 from engine.config import Project
-from engine.core.settings import BrokerSettings, settle
+from engine.core.settings import BrokerSettings
 from engine.errors import UserError
+from engine.market.series import BarSeries
 from engine.market.tape import Tape
-from engine.market.timeframes import format_timeframe
 from engine.result import Result
-from engine.rl import code, rewards
-from engine.rl.bars import training_bars
-from engine.rl.checkpoint import Point, load_checkpoint, save_checkpoint
+from engine.rl import code
+from engine.rl.checkpoint import load_checkpoint, save_checkpoint
+from engine.rl.curves import Point
 from engine.rl.dqn import Dqn
-from engine.rl.env import Env
-from engine.rl.features import feature_names, load_features
+from engine.rl.env import REWARDS, Env, TrainingBars, fit_agent
 from engine.rl.learner import Learner
 from engine.rl.model_file import Card, Model, Period, save_model
-from engine.rl.networks import Builder, check_own_network, choose_device, restored_network, weights_of
-from engine.rl.observation import Observer
-from engine.rl.policy import OUTPUTS, decider, numpy_network
+from engine.rl.networks import Builder, check_own_network, choose_device, weights_of
+from engine.rl.observation import Floats, ObservationSpec, Observer, Values, as_known, load_features
+from engine.rl.policy import output_count
 from engine.rl.ppo import Ppo
-from engine.rl.settings import Algo, DqnSettings, PpoSettings
-from engine.rl.trading import Agent
-from engine.rl.validation import Stage, known_before, settings_for, with_ready_features
+from engine.rl.rules import Rule, best_rule, is_evidence, log_returns
+from engine.rl.settings import DqnSettings, PpoSettings
+from engine.rl.trading import Agent, load_policy
 from engine.simulation import simulate
 
 _MOST_BUFFER_BYTES = 8 * 2**30
-_ROUNDING_NOISE = 1e-12
+_GROUP = 4  # episodes of target weights that run on the same bars, so that PPO can compare their actions
+_HELD_BACK = 0.2  # of the training bars, for evidence, when there are no validation bars
 
 
 @dataclass(frozen=True)
 class Task:
-    """`training` and `validation` are steps of the tape. With no validation steps, the last model is kept."""
+    """`training` and `validation` are steps of the tape."""
 
     settings: PpoSettings | DqnSettings
     tape: Tape
@@ -51,15 +54,20 @@ class Task:
     validation: range
     base: Path | None = None  # the config's folder, where the user's own code is sought
     device: str = "cpu"
+    run: RunSettings = DEFAULT_RUN
 
-    @property
-    def algo(self) -> Algo:
-        return "ppo" if isinstance(self.settings, PpoSettings) else "dqn"
+    def with_validation(self) -> "Task":
+        """Evidence needs bars that the network has not learned from."""
+        if self.validation or self.settings.keep != "evidence":
+            return self
+        cut = len(self.training) - int(len(self.training) * _HELD_BACK)
+        return dataclasses.replace(self, training=self.training[:cut], validation=self.training[cut:])
 
 
 @dataclass(frozen=True)
 class Trained:
     model: Model
+    network: Model  # the same, unless a simple rule took its place
     curve: list[Point]
     checkpoint: Path | None
 
@@ -67,8 +75,9 @@ class Trained:
 def task_of(project: Project, algo: str, device: str = "cpu") -> Task:
     """As the project's config sets it."""
     validation, test = project.boundaries
-    settings, base = getattr(project.config.train, algo), project.path.parent
-    return Task(settings, project.tape, project.settings, range(validation), range(validation, test), base, device)
+    settings, parts = getattr(project.config.train, algo), (range(validation), range(validation, test))
+    task = Task(settings, project.tape, project.settings, *parts, project.path.parent, device, project.run)
+    return task.with_validation()
 
 
 def train(
@@ -83,10 +92,9 @@ def train(
     base: Path | None = None,
 ) -> Card:
     """Train quietly on one thread and write the model. No bar after the two ranges is read."""
-    task = Task(settings, tape, broker, training, validation, base)
-    if algo != task.algo:
+    if algo != settings.algo:
         raise ValueError(f"{type(settings).__name__} are not settings for {algo!r}")
-    model = train_seed(task, seed).model
+    model = train_seed(Task(settings, tape, broker, training, validation, base).with_validation(), seed).model
     save_model(model, out)
     return model.card
 
@@ -95,11 +103,11 @@ def train_seed(
     task: Task, seed: int, checkpoints: Path | None = None, report: Callable[[Point, bool], None] | None = None
 ) -> Trained:
     """Resumes if the folder `checkpoints` holds this very run. `report` is given (point, was it resumed from)."""
-    settings = task.settings
+    settings, replace = task.settings, msgspec.structs.replace
     with _repeatable(seed):
-        learner, card = make_learner(task, seed)
+        learner, card, rule = make_learner(task, seed)
         path = checkpoints / f"{_fingerprint(task, card)}.checkpoint" if checkpoints else None
-        validation = with_ready_features(_stage(task, card, task.validation)) if task.validation else None
+        validate = _validator(task, card) if task.validation else None
         curve: list[Point] = []
         kept = None
         if path and path.exists():
@@ -109,92 +117,117 @@ def train_seed(
         while kept is None or learner.steps < settings.steps:
             stretch = math.ceil(settings.steps / settings.evaluations)
             figures = learner.learn(min((learner.steps // stretch + 1) * stretch, settings.steps))
-            weights = weights_of(learner.network)
-            if not all(np.isfinite(values).all() for values in weights.values()):
-                raise UserError(f"training diverged by step {learner.steps:,}; lower train.{task.algo}.lr")
-            score = _trade(task, Model(card, weights), validation).total_return if validation else None
+            model = Model(
+                replace(card, steps=learner.steps, temperature=learner.temperature), weights_of(learner.network)
+            )
+            if not all(np.isfinite(values).all() for values in model.weights.values()):
+                raise UserError(f"training diverged by step {learner.steps:,}; lower train.{settings.algo}.lr")
+            score = validate(model).total_return if validate else None
             curve.append(Point(seed=seed, steps=learner.steps, validation_return=score, **figures))
             best = kept.card.validation_return if kept and settings.keep == "best" else None
             if kept is None or score is None or best is None or score >= best:
-                kept = Model(msgspec.structs.replace(card, steps=learner.steps, validation_return=score), weights)
+                kept = _scored(model, score)
             if path:
                 save_checkpoint(path, learner, curve, kept)
             if report:
                 report(curve[-1], False)
-    return Trained(kept, curve, path)
+        if rule and validate:
+            own, simple = validate(kept), validate(rule.model(card))
+            if not is_evidence(log_returns(own) - log_returns(simple), log_returns(own.holding)):
+                return Trained(_scored(rule.model(card), simple.total_return), kept, curve, path)
+    return Trained(kept, kept, curve, path)
 
 
-def make_learner(task: Task, seed: int) -> tuple[Learner, Card]:
-    settings, tape = task.settings, task.tape
+def make_learner(task: Task, seed: int) -> tuple[Learner, Card, Rule | None]:
+    """With the card of its models, and the simple rule that they must beat, if any."""
+    settings, tape, base = task.settings, task.tape, task.base
     if task.validation and task.validation.start < task.training.stop:
         raise ValueError(f"the validation steps, {task.validation}, must follow the training steps, {task.training}")
-    features = feature_names(settings.features)
-    dqn = settings if isinstance(settings, DqnSettings) else None
-    bars = training_bars(
-        tape,
-        task.training,
-        features,
-        settings.obs_length,
-        observe_position=dqn.observe_position if dqn else True,
-        scale=settings.scale,
-        base=task.base,
+    wanted = ObservationSpec(
+        features=tuple(code.portable(name, base) for name in settings.feature_names),
+        obs_length=settings.obs_length,
+        observe_position=settings.observe_position,
+        volatility_window=settings.volatility_window * settings.scale,
     )
-    spec, broker = bars.observer.spec, settle(task.broker, tape)
-    if settings.scale and spec.volatility < _ROUNDING_NOISE:
-        raise UserError("the training bars all have one return, so no volatility to scale by; give bars that vary")
-    _check_memory(task, spec.size)
+    functions = load_features(settings.feature_names, base)
+    spec, observer = fit_agent(
+        tape, task.training, task.broker, wanted, functions, settings.orders, settings.size, settings.scale
+    )
+    _check_memory(settings, observer.spec.size)
+    bars = TrainingBars(tape, task.training, spec, observer)
     env = Env(
         bars,
-        broker,
         settings.n_market,
         np.random.default_rng(seed),
-        by_limit=dqn is None,
-        by_unit=dqn is not None and dqn.size == "unit",
         max_episode_steps=settings.max_episode_steps,
-        end_on_sale=isinstance(settings, PpoSettings) and settings.end_on_sale,
-        reward=code.load_callable(settings.reward, task.base, rewards.BUILT_IN, "reward"),
+        end_on_sale=settings.end_on_sale,
+        reward=code.load_callable(settings.reward, base, REWARDS, "reward"),
+        group=math.gcd(settings.n_market, _GROUP) if spec.bounds else 1,
     )
-    builder = Builder(spec, settings.hidden, settings.network, task.base, choose_device(task.device))
+    builder = Builder(observer.spec, settings.hidden, settings.network, base, choose_device(task.device))
     if settings.network:
-        check_own_network(builder, OUTPUTS[task.algo])
-    learner = Ppo(settings, env, builder) if isinstance(settings, PpoSettings) else Dqn(settings, env, builder)
-
-    network = settings.network and code.portable(settings.network, task.base)
-    reward = code.portable(settings.reward, task.base)
-    own = filter(code.is_own, [*features, settings.network or ""])
-    card = Card(
-        algo=task.algo,
-        observation=spec,
-        network=network,
-        size=dqn.size if dqn else "account",
-        code={code.portable(name, task.base): code.digest(name, task.base) for name in own},
-        symbols=tuple(tape.symbols),
-        timeframe=format_timeframe(tape.bar_length),
-        trained_on=Period.of(tape, task.training),
-        selected_on=Period.of(tape, task.validation) if task.validation else None,
-        broker=broker,
-        seed=seed,
-        settings=msgspec.to_builtins(settings) | {"features": spec.features, "network": network, "reward": reward},
+        check_own_network(builder, output_count(spec.orders, observer.spec))
+    rule = best_rule(bars) if settings.keep == "evidence" else None
+    learner = (
+        Ppo(settings, env, builder, rule.outputs if rule else ())
+        if isinstance(settings, PpoSettings)
+        else Dqn(settings, env, builder)
     )
-    return learner, card
+
+    network = settings.network and code.portable(settings.network, base)
+    names = {"features": wanted.features, "network": network, "reward": code.portable(settings.reward, base)}
+    spec = msgspec.structs.replace(
+        spec,
+        code=code.digests([*settings.feature_names, settings.network or ""], base),
+        selected_on=Period.of(tape, task.validation) if task.validation else None,
+    )
+    recorded = msgspec.to_builtins(settings) | names
+    return (
+        learner,
+        Card(**msgspec.structs.asdict(spec), algo=settings.algo, network=network, seed=seed, settings=recorded),
+        rule,
+    )
 
 
 def backtest(task: Task, model: Model, steps: range) -> Result:
-    """The event-driven backtest of one of this task's models."""
-    return _trade(task, model, _stage(task, model.card, steps))
+    """The ordinary backtest of one of this task's models."""
+    return _trade(task, model, _observer(task, model.card), task.tape.until(steps.stop), steps.start)
 
 
-def _stage(task: Task, card: Card, steps: range) -> Stage:
-    functions = load_features(feature_names(task.settings.features), task.base)
-    return Stage(known_before(task.tape, steps.stop), steps.start, Observer(card.observation, functions))
+def _trade(task: Task, model: Model, observer: Observer, tape: Tape, first_step: int) -> Result:
+    card = model.card
+    agent = Agent().follow(card, observer, load_policy(model, task.base, "the model", task.settings.network))
+    return simulate(agent, tape, task.broker, first_step, name=f"seed {card.seed}", run=task.run)
 
 
-def _trade(task: Task, model: Model, stage: Stage) -> Result:
-    card, network = model.card, task.settings.network
-    predict = restored_network(model, task.base, "the model", network) if network else numpy_network(model.weights)
-    agent = Agent().follow(stage.observer, decider(model, predict), card.size == "unit")
-    broker = settings_for(card.broker, stage.tape)
-    return simulate(agent, stage.tape, broker, stage.first_step, name=f"seed {card.seed}")
+def _observer(task: Task, card: Card) -> Observer:
+    return Observer(card.observation, load_features(task.settings.feature_names, task.base))
+
+
+def _scored(model: Model, validation_return: float | None) -> Model:
+    return Model(msgspec.structs.replace(model.card, validation_return=validation_return), model.weights)
+
+
+class _ReadyObserver(Observer):
+    """Reads what an observer has already worked out from columns of the bars."""
+
+    def features(self, bars: pd.DataFrame) -> Floats:
+        return bars[[f"feature {column}" for column in range(self.spec.columns)]].to_numpy(np.float32)
+
+    def volatility(self, bars: pd.DataFrame) -> Values:
+        return bars["feature volatility"].to_numpy()
+
+
+def _validator(task: Task, card: Card) -> Callable[[Model], Result]:
+    """Backtests models on the validation bars. Their features, which may be slow, are computed once."""
+    observer, tape, series = _observer(task, card), task.tape.until(task.validation.stop), []
+    for one in tape.series:
+        table = as_known(observer.features, one) if len(one) else np.empty((0, card.observation.columns))
+        ready = {f"feature {column}": values for column, values in enumerate(table.T)}
+        ready["feature volatility"] = as_known(observer.volatility, one)
+        series.append(BarSeries(one.symbol, one.columns() | ready))
+    tape, observer = tape.with_series(series), _ReadyObserver(card.observation, ())
+    return lambda model: _trade(task, model, observer, tape, task.validation.start)
 
 
 @contextmanager
@@ -210,24 +243,21 @@ def _repeatable(seed: int) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _check_memory(task: Task, inputs: int) -> None:
-    settings = task.settings
+def _check_memory(settings: PpoSettings | DqnSettings, inputs: int) -> None:
     if isinstance(settings, PpoSettings):
         rows, keys = min(settings.rollout_steps * settings.n_market, settings.steps), "rollout_steps, n_market"
     else:
         rows, keys = 2 * min(settings.memory, settings.steps), "memory"
     if (needed := 4 * rows * inputs) > _MOST_BUFFER_BYTES:
         raise UserError(
-            f"train.{task.algo} would keep {needed / 2**30:,.0f} GB of observations, and the limit is "
+            f"train.{settings.algo} would keep {needed / 2**30:,.0f} GB of observations, and the limit is "
             f"{_MOST_BUFFER_BYTES // 2**30}; lower {keys} or obs_length"
         )
 
 
 def _fingerprint(task: Task, card: Card) -> str:
     """Differs if anything that the run depends on does."""
-    digest = hashlib.sha256(msgspec.json.encode([__version__, card]))
-    if code.is_own(task.settings.reward):
-        digest.update(code.digest(task.settings.reward, task.base).encode())
+    digest = hashlib.sha256(msgspec.json.encode([__version__, card, code.digests([task.settings.reward], task.base)]))
     for series in task.tape.until(max(task.training.stop, task.validation.stop)).series:
         for values in series.columns().values():
             if values.dtype != object:

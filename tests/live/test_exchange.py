@@ -38,9 +38,9 @@ def short_waits(adapter, monkeypatch):
 
 def test_under_every_fault_both_policies_fill_as_in_a_backtest(tmp_path, serve, capsys):
     bars = load_bars(SHIPPED / "configs/data/sp500.csv")[-500:]
-    bars.index = pd.date_range("2024-01-01", periods=len(bars), tz="UTC", name="time")
-    exchange = serve(bars={BTC: bars}, timeframe="1d", closed=100)
-    models = {name: SHIPPED / f"configs/models/sp500_{name[:3]}.safetensors" for name in ("ppo_limit", "dqn_market")}
+    bars.index = pd.date_range("2024-01-01", periods=len(bars), freq="1h", tz="UTC", name="time")
+    exchange = serve(bars={BTC: bars}, timeframe="1h", closed=100)
+    models = {name: SHIPPED / f"tests/rl/released/{name[:3]}.safetensors" for name in ("ppo_limit", "dqn_market")}
     entries = "".join(f"[[strategies]]\nuse = '{name}'\nparams.model = '{model}'\n" for name, model in models.items())
     project = Project(tmp_path, data=exchange.toml() + "ccxt.timeout = 500\n", rest=entries)
 

@@ -7,7 +7,7 @@ from engine import run
 from engine.analysis.bootstrap import sharpe_interval, sum_interval
 from engine.analysis.verdict import Verdict, overall_finding
 from engine.rl.model_file import Period
-from engine.rl.notes import on_dates
+from engine.rl.trading import notes_on_dates
 from tests.report.helpers import Bet, Fader, Idle, autoregressive, awkward_runs, from_closes, market
 
 FREE = {"maker_fee": 0, "taker_fee": 0}
@@ -70,7 +70,7 @@ def test_a_model_on_its_own_training_bars_has_no_edge():
     bars = market(0, 3000, memory=-0.3)
     result = run(bars, Fader)
     card = SimpleNamespace(symbols=["A"], trained_on=Period(bars.index[0], bars.index[2000]), selected_on=None)
-    result.notes += on_dates(card, {"A": bars.index.to_numpy("M8[us]")})
+    result.notes += notes_on_dates(card, bars.index.to_numpy("M8[us]"))
     assert result.verdict.headline == "Ahead of holding, on bars it was fitted to"
 
 

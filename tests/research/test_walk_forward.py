@@ -17,7 +17,7 @@ from tests.research.helpers import GRID, Cross
 
 FOLDS = {"fit": 100, "test": 60, "gap": 5, "workers": 1}
 MARKET = {"watch": ["WATCHED"], "calendar": "XNYS"}
-TINY = Trainer("dqn", steps=640, batch_size=32, hidden=[8], obs_length=2, evaluations=2)
+TINY = Trainer("dqn", steps=640, batch_size=32, hidden=[8], obs_length=2, evaluations=2, keep="best")
 
 
 class Busy(RandomOrders):

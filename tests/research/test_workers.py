@@ -114,7 +114,7 @@ def test_a_trainer_with_its_own_features_gives_the_same_models_everywhere(projec
         """
         data = { path = "bars.csv" }
         split = { validation = 0.2, test = 0.2 }
-        train.ppo = { steps = 512, n_market = 8, batch_size = 64, hidden = [8], features = "inputs:gap" }
+        train.ppo = { steps = 512, n_market = 8, batch_size = 64, hidden = [8], features = "inputs:gap", keep = "best" }
         sweep = { trainer = "ppo", params = { lr = [0.001, 0.01] } }
         """
     )

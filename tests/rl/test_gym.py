@@ -8,12 +8,15 @@ from gymnasium.utils.env_checker import check_env
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import DummyVecEnv
 
-from engine import UserError, run
+from engine import UserError, load_strategy, run
+from engine.plugins import load_attribute
 from engine.rl.gym import TradingEnv, TradingVectorEnv
-from engine.rl.markets import revert
+from engine.rl.markets import revert, wick
+from engine.rl.observation import returns
 
-pytestmark = pytest.mark.parametrize("orders", ["market", "limit"])
+pytestmark = pytest.mark.parametrize("orders", ["market", "limit", "weights"])
 
 
 @pytest.mark.filterwarnings("error")
@@ -81,7 +84,7 @@ def test_mistakes_are_named(orders, bars):
     with pytest.raises(ValueError, match="actions must be"):
         env.step([1, 1, 1])
     with pytest.raises(ValueError, match="actions must be"):
-        env.step(3 if orders == "market" else [1.0, np.nan])
+        env.step(3 if orders == "market" else np.full(env.action_space.shape, np.nan))
     env.step(env.action_space.sample())
     with pytest.raises(gymnasium.error.ResetNeeded):
         env.step(env.action_space.sample())
@@ -125,3 +128,60 @@ def test_an_agent_refuses_another_timeframe(orders, bars):
     env = TradingEnv(bars, orders=orders)
     with pytest.raises(UserError, match="the agent was trained on"):
         run(bars.iloc[::7], env.strategy(lambda observation: env.action_space.sample()))
+
+
+def test_a_saved_env_observes_and_acts_alike_on_later_bars_and_from_a_config(orders, bars, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    action = {"market": "1 if side > 0 else 2", "limit": "[side, -0.2 * side]", "weights": "[side]"}[orders]
+    (tmp_path / "mine.py").write_text(
+        "def trend(bars):\n    return bars['close'].pct_change(5)\n\n"
+        "def act(seen):\n    side = 1.0 if seen[-2] < 0 else -1.0\n"
+        f"    return {action}\n"
+    )
+    options = {"orders": orders, "features": [returns, "mine.py:trend"], "obs_length": 2, "volatility_window": 20}
+    training = TradingEnv(bars.iloc[:500], taker_fee=0.001, **options)
+    training.save("agent.json")
+    result = run(
+        bars, load_strategy("gym_agent", spec="agent.json", act="mine.py:act"), start=bars.index[500], taker_fee=0.001
+    )
+    assert len(result.fills) > 20
+    assert result.notes == []
+    for like in (training, "agent.json"):
+        env = TradingEnv(bars, like=like, start=bars.index[500], max_episode_steps=0)
+        (observation, info), over = env.reset(), False
+        while not over:
+            observation, _, _, over, info = env.step(load_attribute("mine.py:act")(observation))
+        assert info["equity"] == result.final_equity
+
+    with pytest.raises(UserError, match="`like` already sets obs_length"):
+        TradingEnv(bars, like="agent.json", obs_length=3)
+    with pytest.raises(UserError, match="is not as an env wrote it"):
+        training.save("mine.py")
+    with pytest.raises(UserError, match="cannot be found again by its name"):
+        TradingEnv(bars, features=lambda bars: bars["close"].diff()).save("other.json")
+
+
+def test_stable_baselines_steps_the_vector_env_as_it_would_single_ones(orders, bars):
+    symbols = {"A": bars, "B": wick(1000, seed=1)}
+    options = {"orders": orders, "obs_length": 2, "max_episode_steps": 5}
+    ours = TradingVectorEnv(symbols, 1, **options).for_stable_baselines()
+    theirs = DummyVecEnv([lambda: TradingEnv(symbols, **options)])
+    ours.seed(3), theirs.seed(3), ours.action_space.seed(0)
+    np.testing.assert_equal(ours.reset(), theirs.reset())
+    for _ in range(20):
+        actions = np.array([ours.action_space.sample()])
+        (*one, (info,)), (*other, (expected,)) = ours.step(actions), theirs.step(actions)
+        np.testing.assert_equal(one, other)
+        np.testing.assert_equal({"TimeLimit.truncated": False} | info, expected)
+    envs = TradingVectorEnv(symbols, 8, **options).for_stable_baselines()
+    assert PPO("MlpPolicy", envs, n_steps=16, n_epochs=1, device="cpu").learn(128).num_timesteps == 128
+
+
+def test_only_weights_can_short(orders, bars, recwarn):
+    env = TradingEnv(bars, orders=orders, allow_short=True)
+    if orders == "weights":
+        env.reset(seed=0)
+        assert env.step([-0.5])[4]["position"] < 0
+        assert not recwarn
+    else:
+        assert "makes no use of allow_short" in str(recwarn.pop().message)

@@ -18,27 +18,23 @@ from engine.market.tape import Tape
 from engine.plugins import make_strategy
 from engine.rl.markets import wick
 from engine.rl.model_file import Model, load_model, save_model
-from engine.rl.trading import STRATEGIES
 from engine.rl.training import train_seed
 from engine.simulation import result_of
-from tests.rl.helpers import CONFIGS, QUICK, make_task
+from tests.rl.helpers import CONFIGS, QUICK, STRATEGY, make_task
 
 AS_TRAINED = {"maker_fee": -0.001, "taker_fee": 0.0, "gap_fill": "book"}
 
 
-@pytest.fixture(params=STRATEGIES)
+@pytest.fixture(params=STRATEGY)
 def policy(request, models):
-    return lambda: load_strategy(STRATEGIES[request.param], model=models[request.param])
+    return lambda: load_strategy(STRATEGY[request.param], model=models[request.param])
 
 
 @pytest.mark.parametrize("cut", [40, 333, 900])
 def test_future_bars_change_no_earlier_order(policy, bars, cut):
     changed = bars.copy()
     changed.iloc[cut:] = wick(len(bars) - cut, seed=cut).to_numpy()
-    placed = [
-        [(order.step, order.side, order.limit) for order in run(data, policy()).ledger.orders]
-        for data in (bars, changed)
-    ]
+    placed = [run(data, policy()).ledger.orders[["step", "side", "limit"]].tolist() for data in (bars, changed)]
     earlier = [[order for order in orders if order[0] < cut] for orders in placed]
     assert earlier[0] == earlier[1] != []
     assert placed[0] != placed[1]
@@ -99,7 +95,7 @@ def flip(data, place):
         (lambda data: flip(data, len(data) - 9), "checksum"),
         (lambda data: data.replace(b'obs_length\\":4', b'obs_length\\":5'), "checksum"),
         (lambda data: b"\x80\x04not a safetensors file", "damaged"),
-        (lambda data: data.replace(b'version\\":1', b'version\\":2'), "format 2"),
+        (lambda data: data.replace(b'version\\":2', b'version\\":3'), "format 3"),
         (lambda data: safetensors.numpy.save({"w": np.zeros(2)}), "not a model that"),
     ],
 )
@@ -189,3 +185,44 @@ def test_each_shipped_model_is_seed_0_of_its_config(name):
         assert card.seed == 0
         assert msgspec.convert(card.settings | {"features": settings.features}, type(settings)) == settings
         assert card.observation.features == (settings.features,)
+
+
+def test_decisions_are_those_of_the_backtest(policy, bars):
+    strategy = policy()
+    decisions, result = strategy.decisions(bars, start=bars.index[800]), run(bars, strategy, start=bars.index[800])
+    acted = decisions[decisions["action"] != "nothing"]
+    assert decisions.index.equals(bars.index[800:])
+    assert acted.index.tolist() == result.orders["time"].tolist() != []
+    assert acted["action"].tolist() == result.orders["side"].tolist()
+    np.testing.assert_array_equal(acted["price"], result.orders["limit"].astype(float))
+    chances = decisions[["p_nothing", "p_buy", "p_sell"]]
+    assert chances.sum(axis=1).to_numpy() == pytest.approx(1)
+    assert chances.idxmax(axis=1).tolist() == ("p_" + decisions["action"]).tolist()
+    assert strategy.latest_decision.startswith(decisions["action"].iloc[-1].replace("nothing", "wait"))
+    assert policy().latest_decision == ""
+
+
+def test_a_policy_that_cannot_short_says_so(policy, bars):
+    (note,) = run(bars, policy(), start=bars.index[800], allow_short=True, **AS_TRAINED).notes
+    assert "makes no use of allow_short" in note
+
+
+def test_a_symbol_that_lists_later_or_is_watched_takes_no_share_of_equity(policy, bars):
+    alone = run({"A": bars}, policy()).equity
+    assert run({"A": bars, "NEW": wick(1000, seed=9).iloc[900:]}, policy()).equity.iloc[:800].equals(alone.iloc[:800])
+    assert run({"A": bars, "VIX": wick(1000, seed=9)}, policy(), watch=["VIX"]).equity.equals(alone)
+
+
+def test_a_model_of_weights_trades_its_own_symbols_in_any_order(bars, tmp_path):
+    symbols = {"A": bars, "B": wick(1000, seed=9)}
+    task = make_task(msgspec.structs.replace(QUICK["ppo"], orders="weights"), symbols, allow_short=True)
+    save_model(train_seed(task, 0).model, path := tmp_path / "model.safetensors")
+    strategy, options = load_strategy("ppo_weights", model=path), {"start": bars.index[800], "allow_short": True}
+    decisions = strategy.decisions(symbols, **options)
+    assert decisions["weight"].min() < 0 < decisions["weight"].max()
+    others = strategy.decisions({"C": bars, "B": symbols["B"], "A": bars}, **options)
+    assert others["weight"].to_numpy() == pytest.approx(decisions["weight"].to_numpy(), abs=1e-5)
+    with pytest.raises(UserError, match="cannot trade B here"):
+        run({"A": bars}, strategy)
+    with pytest.raises(UserError, match="trade it with ppo_weights"):
+        load_strategy("ppo_limit", model=path)

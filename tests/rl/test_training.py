@@ -67,7 +67,7 @@ def test_validation_bars_choose_but_do_not_teach(algo, bars):
 
 
 def test_the_checkpoint_that_was_best_on_validation_is_kept(bars):
-    task = make_task(msgspec.structs.replace(QUICK["dqn"], evaluations=16), bars)
+    task = make_task(msgspec.structs.replace(QUICK["dqn"], evaluations=16, lr=0.003), bars)
     trained = train_seed(task, 0)
     scores = [point.validation_return for point in trained.curve]
     assert scores[-1] < max(scores) == trained.model.card.validation_return
@@ -125,8 +125,8 @@ def test_the_forward_pass_that_trades_is_the_one_that_trained():
 
 @pytest.mark.parametrize("algo", QUICK)
 def test_a_budget_of_one_step_still_gives_a_model(algo, bars):
-    model = train_seed(make_task(type(QUICK[algo])(steps=1, n_market=1), bars), 0).model
-    assert model.card.steps == 1
+    trained = train_seed(make_task(type(QUICK[algo])(steps=1, n_market=1), bars), 0)
+    assert trained.network.card.steps == 1
 
 
 @pytest.mark.parametrize(
@@ -175,3 +175,9 @@ def test_a_symbol_that_begins_in_the_test_bars_cannot_sway_the_choice(bars):
     task = make_task(QUICK["dqn"], symbols | {"LATER": bars.iloc[900:]}, lot={"A": 1, "LATER": 5})
     assert train_seed(task, 0).curve == without.curve
     assert any(point.validation_return for point in without.curve)
+
+
+def test_without_validation_bars_the_last_training_bars_give_the_evidence(bars, tmp_path):
+    task = make_task(msgspec.structs.replace(QUICK["ppo"], keep="evidence"), bars)
+    card = train("ppo", task.settings, task.tape, task.broker, range(1000), range(0), 0, tmp_path / "model.safetensors")
+    assert (card.trained_on.last, card.selected_on.first) == (bars.index[799], bars.index[800])
