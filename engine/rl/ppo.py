@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.distributions import Bernoulli, Normal
-from torch.nn.functional import mse_loss
+from torch.nn.functional import logsigmoid, mse_loss
 
 from engine.rl.actions import BUY
 from engine.rl.env import Env
@@ -22,6 +22,7 @@ from engine.rl.observation import Floats, Values
 from engine.rl.policy import COLDEST, output_count
 from engine.rl.settings import PpoSettings
 
+_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _VALUE_WEIGHT = 0.5
 _MAX_GRADIENT_NORM = 0.5
 # For target weights.
@@ -55,22 +56,23 @@ class LimitActions:
     def log_probability(self, outputs: Tensor, actions: Tensor, log_sigmas: Tensor, temperature: float) -> Tensor:
         """The choice's probability times θ's density given that choice. Doing nothing has no θ."""
         held, acted, thetas = actions.T
-        choice, theta = self._distributions(outputs, held, log_sigmas, temperature)
-        chances: Tensor = choice.log_prob(acted) + acted * theta.log_prob(thetas)
-        return chances
+        odds, mean, log_sigma = self._allowed_side(outputs, held, log_sigmas, temperature)
+        # Written out, since torch's distributions would slow each gradient step by a twentieth.
+        density = -0.5 * ((thetas - mean) * torch.exp(-log_sigma)).square() - (log_sigma + _LOG_ROOT_TWO_PI)
+        return logsigmoid(odds * ((2 * acted - 1) / temperature)) + acted * density
 
     def entropy(self, outputs: Tensor, actions: Tensor, log_sigmas: Tensor, temperature: float) -> Tensor:
-        choice, theta = self._distributions(outputs, actions[:, 0], log_sigmas, temperature)
+        odds, mean, log_sigma = self._allowed_side(outputs, actions[:, 0], log_sigmas, temperature)
+        choice: Any = Bernoulli(logits=odds / temperature, validate_args=False)
+        theta: Any = Normal(mean, log_sigma.exp(), validate_args=False)
         entropy: Tensor = choice.entropy() + choice.probs * theta.entropy()
         return entropy
 
-    def _distributions(self, outputs: Tensor, held: Tensor, log_sigmas: Tensor, temperature: float) -> tuple[Any, Any]:
-        """A sell's where a position is held, and a buy's elsewhere."""
-        buy, sell = outputs.T.contiguous().chunk(2)
-        odds, mean = buy.lerp(sell, held)
-        buy_sigma, sell_sigma = log_sigmas.exp() * temperature
-        sigma = buy_sigma.lerp(sell_sigma, held)
-        return Bernoulli(logits=odds / temperature, validate_args=False), Normal(mean, sigma, validate_args=False)
+    def _allowed_side(self, outputs: Tensor, held: Tensor, log_sigmas: Tensor, temperature: float) -> list[Tensor]:
+        """The log-odds, θ's mean and its log σ: a sell's where a position is held, and a buy's elsewhere."""
+        buy_odds, buy_mean, sell_odds, sell_mean = outputs.T.contiguous().unbind()
+        buy_sigma, sell_sigma = (log_sigmas + math.log(temperature)).unbind()
+        return [buy_odds.lerp(sell_odds, held), buy_mean.lerp(sell_mean, held), buy_sigma.lerp(sell_sigma, held)]
 
 
 class WeightActions:

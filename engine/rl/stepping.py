@@ -4,13 +4,8 @@ No order outlives its step, so between steps an episode is only an account and i
 one broker, which the episodes borrow in turn.
 """
 
-import ctypes
 import math
 from typing import Any, Final
-
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from engine.compiled.jit import jitable
 from engine.compiled.kernel import call
@@ -34,9 +29,6 @@ class Moment(Record):
     time: int
     volatility: float
     market_return: float  # since the moment before
-
-
-_MOMENT_BYTES: Final = ctypes.sizeof(Moment)
 
 
 @record
@@ -125,7 +117,6 @@ def step_all(batch: Batch, actions: Any, bounds: Any, features: Any, observation
             episode.log_return = math.log(max(episode.equity / before, LEAST_LEFT))
             _read_fills(batch, state, number)
             _observe(batch, state, episode, features, observations[number])
-            _fetch_ahead(batch, state, episode, features)
             is_forced = _give_back(batch, state, number)
             sold_out = batch.end_on_sale and batch.holdings[number].qty < 0 and not batch.holdings[number].position
             episode.terminated = sold_out or is_forced or episode.account.wiped_out_step != NEVER
@@ -303,31 +294,5 @@ def _observe(batch: Batch, state: State, episode: Episode, features: Any, observ
             part[window] = asset.position.qty > 0
 
 
-@jitable
-def _fetch_ahead(batch: Batch, state: State, episode: Episode, features: Any) -> None:
-    """The episodes read too many places for the processor to foresee, and waiting for memory took a third of a step."""
-    _prefetch(batch.moments, (episode.now + 2) * _MOMENT_BYTES)
-    for slot in range(batch.width):
-        columns, row = state.assets[slot].columns, state.assets[slot].bar.row + 2
-        for prices in (columns.open, columns.high, columns.low, columns.close, columns.volume):
-            _prefetch(prices, 8 * row)
-        _prefetch(features.ctypes.data, 4 * batch.columns * (batch.markets[episode.market].first_rows[slot] + row))
-    _prefetch(state.timeline.times, 8 * (state.account.step + 2))
-
-
-def _prefetching(context: Any, start: Any, offset: Any) -> Any:
-    """A hint to load the byte at `offset` from a pointer or an address. It is harmless past an array's end."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        byte, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
-        first = builder.inttoptr(values[0], byte) if isinstance(start, types.Integer) else values[0]
-        kind = ir.FunctionType(ir.VoidType(), [byte, flag, flag, flag])
-        hint = builder.module.declare_intrinsic("llvm.prefetch", [byte], kind)
-        builder.call(hint, [builder.gep(first, [values[1]]), flag(0), flag(2), flag(1)])  # to read, into L2, data
-
-    return types.void(start, offset), lower
-
-
-_prefetch: Any = intrinsic(_prefetching)
 for _function in (is_allowed, limit_price, fit_weights, share_of):
     jitable(_function)
