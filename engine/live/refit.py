@@ -12,7 +12,7 @@ from engine.live.messages import REPLAY, SegmentMessage
 from engine.live.plan import Plan
 from engine.market.series import as_datetime
 from engine.market.tape import Tape
-from engine.market.timeframes import DAY, format_timeframe, parse_timeframe
+from engine.market.timeframes import DAY, format_timeframe
 from engine.rl.model_file import load_model
 from engine.rl.trading import TrainedPolicy
 
@@ -26,14 +26,12 @@ def refuse_unfitting_models(
     for name, policy in strategies.items():
         if not isinstance(policy, TrainedPolicy) or policy.timeframe:
             continue
-        trained_length = parse_timeframe(load_model(policy.model, policy.algo).card.timeframe)
-        if tape.bar_length in (0, trained_length):
+        if not (problem := load_model(policy.model, policy.algo).card.misfit(tape.bar_length)):
             continue
         options = [part for override in _overrides(plan, segment, tape) for part in ("--set", override)]
         command = shlex.join(["candlebus", "train", str(plan.path), *options, "--algo", policy.algo, "--out", "FILE"])
         raise UserError(
-            f"{name}: {policy.model} was trained on {format_timeframe(trained_length)} bars, and these are "
-            f"{format_timeframe(tape.bar_length)}; train one with `{command}`, and give FILE's full path in "
+            f"{name}: {policy.model} was {problem}; train one with `{command}`, and give FILE's full path in "
             f"--set strategies.{name}.params.model=FILE; or leave it out, as with --strategy sma_cross"
         )
 

@@ -20,7 +20,6 @@ from engine.core.settings import BrokerSettings, broker_settings, settle
 from engine.data.frames import as_frames
 from engine.errors import UserError, did_you_mean
 from engine.market.tape import Tape
-from engine.market.timeframes import format_timeframe
 from engine.rl import code
 from engine.rl.env import REWARDS, Env, Reward, TrainingBars, fit_agent
 from engine.rl.model_file import AgentSpec, load_spec, save_spec
@@ -135,8 +134,8 @@ class _Trading:
             self._spec, self._features, self._observer = other._spec, other._features, other._observer
         else:
             raise UserError(f"like must be another of these envs, or a file that one saved, not {like!r:.60}")
-        if (timeframe := format_timeframe(tape.bar_length)) != self._spec.timeframe:
-            raise UserError(f"like is for {self._spec.timeframe} bars, and these are {timeframe}")
+        if problem := self._spec.misfit(tape.bar_length):
+            raise UserError(f"the env given as `like` was {problem}")
 
 
 class TradingEnv(_Trading, gymnasium.Env[Floats, Any]):

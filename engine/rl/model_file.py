@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from engine.core.settings import BrokerSettings
 from engine.errors import UserError
 from engine.market.tape import Tape
+from engine.market.timeframes import format_timeframe
 from engine.outputs import begins_with, writing_file
 from engine.rl.code import is_own, stays_inside
 from engine.rl.observation import ObservationSpec
@@ -67,6 +68,11 @@ class AgentSpec(msgspec.Struct, frozen=True, kw_only=True):
                 f"the policy sets weights for {name_some(self.symbols)}, and cannot trade {name_some(missing)} here"
             )
         return list(self.symbols)
+
+    def misfit(self, bar_length: int) -> str:
+        """Why it cannot trade bars of this length, or nothing. A length of 0 is one that is not known yet."""
+        timeframe = format_timeframe(bar_length) if bar_length else self.timeframe
+        return f"trained on {self.timeframe} bars, and these are {timeframe}" * (timeframe != self.timeframe)
 
     def unused_settings(self, broker: BrokerSettings) -> list[str]:
         """A sentence on those that its actions cannot use, if there are any."""

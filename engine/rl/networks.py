@@ -25,7 +25,10 @@ class Shape(NamedTuple):
     columns: int
     inputs: int  # for each symbol: bars × columns, oldest bar first, and then its position, if that is observed
     outputs: int
-    symbols: int = 1
+
+    @property
+    def symbols(self) -> int:
+        return self.inputs // (self.bars * self.columns + 1) or 1
 
 
 class Mlp(nn.Module):
@@ -65,7 +68,7 @@ class Builder(NamedTuple):
     def build(self, outputs: int, last_gain: float = 1.0, last_bias: Sequence[float] = ()) -> nn.Module:
         if self.reference is None:
             return Mlp([self.spec.size, *self.hidden, outputs], last_gain, last_bias).to(self.device)
-        shape = Shape(self.spec.obs_length, self.spec.columns, self.spec.size, outputs, self.spec.symbols)
+        shape = Shape(self.spec.obs_length, self.spec.columns, self.spec.size, outputs)
         make = load_callable(self.reference, self.base, {}, "network")
         if isinstance(make, nn.Module):
             raise UserError(f"the network {self.reference} is already built; name a class or function of `shape`")

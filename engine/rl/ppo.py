@@ -59,7 +59,8 @@ class LimitActions:
         odds, mean, log_sigma = self._allowed_side(outputs, held, log_sigmas, temperature)
         # Written out, since torch's distributions would slow each gradient step by a twentieth.
         density = -0.5 * ((thetas - mean) * torch.exp(-log_sigma)).square() - (log_sigma + _LOG_ROOT_TWO_PI)
-        return logsigmoid(odds * ((2 * acted - 1) / temperature)) + acted * density
+        chances: Tensor = logsigmoid(odds * ((2 * acted - 1) / temperature)) + acted * density
+        return chances
 
     def entropy(self, outputs: Tensor, actions: Tensor, log_sigmas: Tensor, temperature: float) -> Tensor:
         odds, mean, log_sigma = self._allowed_side(outputs, actions[:, 0], log_sigmas, temperature)

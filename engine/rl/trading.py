@@ -17,7 +17,6 @@ from engine.core.trader import RunInfo
 from engine.errors import UserError
 from engine.kernel.instrument import worth
 from engine.market.series import Bar
-from engine.market.timeframes import format_timeframe
 from engine.rl import code
 from engine.rl.actions import BUY, CHOICES, NOTHING, fit_weights, is_allowed, limit_price, share_of
 from engine.rl.model_file import AgentSpec, Card, Model, load_model, load_spec
@@ -50,10 +49,11 @@ class Agent(Strategy):
 
     def on_start(self) -> None:
         spec, info = self._spec, self.run_info
-        if info.bar_length and (timeframe := format_timeframe(info.bar_length)) != spec.timeframe:
-            raise UserError(self._misfit(f"trained on {spec.timeframe} bars, and these are {timeframe}"))
+        if problem := spec.misfit(info.bar_length):
+            raise UserError(self._refusal(problem))
         self._symbols = spec.symbols_among(list(info.symbols), self._trader.tape.watched)
         self._traded = frozenset(self._symbols)
+        self._counted: tuple[datetime | None, int] = (None, 0)
         self._decided = deque[Any](maxlen=1) if self._log is None else self._log
         self._window = slice(-spec.observation.obs_length, None)
         self._observation = np.zeros(spec.observation.size, np.float32)
@@ -92,8 +92,7 @@ class Agent(Strategy):
         elif by_unit:
             self.buy(1.0, limit=limit, good_for=1)
         else:
-            sharing = len(self._traded.intersection(self.listed)) if len(self._traded) > 1 else 1
-            self.buy(weight=1 / sharing if sharing > 1 else None, limit=limit, good_for=1)
+            self.buy(weight=self._share(bar.time) if len(self._traded) > 1 else None, limit=limit, good_for=1)
 
     def on_stop(self) -> None:
         earlier = self.run_info.history_bars
@@ -134,6 +133,12 @@ class Agent(Strategy):
         rows = [row for decided in twin._decided for row in twin._as_rows(decided)]
         return pd.DataFrame(rows, columns=None if rows else ["time", "symbol"]).set_index("time")
 
+    def _share(self, time: datetime) -> float | None:
+        """Of equity, for one purchase; None for all the cash. The listed symbols are counted once a timestamp."""
+        if time != self._counted[0]:
+            self._counted = (time, len(self._traded.intersection(self.listed)))
+        return 1 / self._counted[1] if self._counted[1] > 1 else None
+
     def _set_targets(self, time: datetime) -> None:
         if self._decided and self._decided[-1][0] == time:
             return  # it decided for all the symbols at the first of this timestamp's bars
@@ -163,7 +168,7 @@ class Agent(Strategy):
             row = {"time": time, "symbol": symbol, "position": position, "action": CHOICES[choice]}
             yield row | {"price": np.nan if limit is None else limit} | self._policy.reasons(outputs, position)
 
-    def _misfit(self, problem: str) -> str:
+    def _refusal(self, problem: str) -> str:
         return f"the agent was {problem}; make its env from such bars"
 
 
@@ -215,7 +220,7 @@ class TrainedPolicy(SavedAgent):
     def _make_policy(self, base: Path) -> Policy:
         return load_policy(self._model, base, str(self.model))
 
-    def _misfit(self, problem: str) -> str:
+    def _refusal(self, problem: str) -> str:
         command = f"candlebus train CONFIG --algo {self.algo} --out FILE"
         return f"{self.model} was {problem}; train one on a config that names such bars: {command}"
 

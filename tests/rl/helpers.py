@@ -11,6 +11,7 @@ from engine.rl.settings import DqnSettings, PpoSettings
 from engine.rl.training import Task
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
+RELEASED = Path(__file__).parent / "released"
 _BRIEF = {"n_market": 16, "obs_length": 4, "evaluations": 4, "keep": "best", "lr": 3e-4}
 QUICK = {
     "ppo": PpoSettings(steps=4096, rollout_steps=64, batch_size=256, epoch=2, **_BRIEF),

@@ -11,7 +11,7 @@ import safetensors.numpy
 
 from engine import backtest, train
 from engine.rl.model_file import load_model
-from tests.rl.helpers import CONFIGS, status_of
+from tests.rl.helpers import CONFIGS, RELEASED, status_of
 
 SMALL = ["--set", "train.dqn.steps=3000", "--set", "train.dqn.evaluations=3"]
 
@@ -76,7 +76,7 @@ def test_the_worked_example_trains_and_trades(project, capsys):
 )
 def test_a_model_that_learned_nothing_says_so_and_how_to_trade_it(settings, cause, project, capsys):
     (project / "configs/bare.toml").write_text('[data]\npath = "data/sp500.csv"')
-    shutil.copy("configs/models/sp500_dqn.safetensors", "configs/mine.model")  # a model may be replaced, by any name
+    shutil.copy(RELEASED / "dqn.safetensors", "configs/mine.model")  # any model may be replaced, by any name
     options = [f"--set={setting}" for setting in settings]
     assert status_of(train.main, "configs/bare.toml", "--algo", "dqn", "--out", "configs/mine.model", *options) == 0
     printed = capsys.readouterr().out

@@ -59,7 +59,7 @@ def check_against_backtest(bars, broker, act, last, **options):
     actions, observations, steps = [], [env.observations[0].copy()], []
     while not env.over:
         actions.append(act())
-        env.step(*actions[-1]) if isinstance(last, tuple) else env.step(actions[-1])
+        env.step(*actions[-1] if isinstance(last, tuple) else [actions[-1]])
         observations.append(env.observations[0].copy())
         steps.append({name: values[0].copy() for name, values in vars(env.latest).items()})
     steps = pd.DataFrame(steps)
@@ -122,7 +122,7 @@ def test_target_weights_agree_with_the_backtest_as_symbols_list_rest_and_end(see
 
 @pytest.mark.parametrize(
     ("broker", "held"),
-    [({}, [1.0, 0.0]), ({"allow_short": True}, [2 / 3, -1 / 3]), ({"allow_short": True, "leverage": 3}, [1.5, -0.5])],
+    [({}, [1.0, 0.0]), ({"allow_short": True}, [0.75, -0.25]), ({"allow_short": True, "leverage": 3}, [1.5, -0.5])],
 )
 def test_weights_are_fitted_to_what_the_account_allows(broker, held):
     bars = {symbol: wick(30, seed) for seed, symbol in enumerate("AB")}
@@ -155,8 +155,8 @@ def test_a_reward_can_read_the_market_s_return_the_time_and_an_episode_s_start()
 
 def test_a_watched_symbol_is_not_traded():
     tape = Tape.of({"A": wick(30), "VIX": wick(30, seed=1), "B": wick(30, seed=2)}, watch=["VIX"])
-    for orders in ("market", "weights"):
-        assert [one.symbols for one in make_bars(tape, orders)[0].tapes] in ([["A"], ["B"]], [["A", "B"]])
+    for orders, markets in (("market", [["A"], ["B"]]), ("weights", [["A", "B"]])):
+        assert [one.symbols for one in make_bars(tape, orders)[0].tapes] == markets
 
 
 def test_a_round_trip_earns_the_log_of_its_prices_and_ends_the_published_episode():

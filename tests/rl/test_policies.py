@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from engine import UserError, load_strategy, run
+from engine import UserError, load_bars, load_strategy, run
 from engine.config import load_config
 from engine.core.settings import BrokerSettings
 from engine.core.trader import Trader
@@ -226,3 +226,13 @@ def test_a_model_of_weights_trades_its_own_symbols_in_any_order(bars, tmp_path):
         run({"A": bars}, strategy)
     with pytest.raises(UserError, match="trade it with ppo_weights"):
         load_strategy("ppo_limit", model=path)
+
+
+def test_the_default_paper_run_s_grid_bids_at_once_and_soon_fills(shared_data):
+    bars, config = load_bars(shared_data / "market/BTCUSDT_1m_2024.csv.gz"), load_config(CONFIGS / "binance.toml")
+    (grid,) = (entry.params for entry in config.strategies if entry.use == "grid")
+    starts = range(0, len(bars) - 10, 5000)
+    results = [run(bars.iloc[start : start + 10], load_strategy("grid", **grid), **config.broker) for start in starts]
+    assert all(result.ledger.orders["step"][: grid["rungs"]].max() == 0 for result in results)
+    assert np.mean([len(result.ledger.fills) > 0 for result in results]) > 2 / 3
+    assert grid["step"] > 2 * config.broker["maker_fee"]
