@@ -139,11 +139,9 @@ class Loop:
         self._show()
 
     def _rest(self, seconds: float) -> None:
-        # Not `stop.wait`: a signal handler that sets the event could find its lock held by this very thread.
         until = time.monotonic() + seconds
         self._take_commands()
-        while (left := until - time.monotonic()) > 0 and not self._stop.is_set():
-            time.sleep(min(left, 0.05))
+        while (left := until - time.monotonic()) > 0 and not self._stop.wait(min(left, 0.1)):
             self._take_commands()
 
     def _show(self) -> None:

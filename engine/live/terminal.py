@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import sys
 import threading
 from collections.abc import Iterator
@@ -23,14 +24,26 @@ def stop_requests() -> Iterator[threading.Event]:
     def request(*_: object) -> None:
         nonlocal requests
         requests += 1
-        if requests == 1:
-            stop.set()
-        elif requests > _PATIENT_REQUESTS:
+        if requests > _PATIENT_REQUESTS:
             raise KeyboardInterrupt
 
     before = {number: signal.signal(number, request) for number in _SIGNALS}
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    before_fd = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
+    threading.Thread(target=_listen, args=(reader, stop), name="signals", daemon=True).start()
     try:
         yield stop
     finally:
+        signal.set_wakeup_fd(before_fd)
+        writer.close()
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def _listen(reader: socket.socket, stop: threading.Event) -> None:
+    """Python runs no handler while its main thread is in compiled code, but it still writes each signal's number."""
+    with reader:
+        while number := reader.recv(1):
+            if number[0] in _SIGNALS:
+                stop.set()

@@ -24,6 +24,7 @@ _WARN_AFTER = 10.0
 _INTERRUPT_AFTER = 4.0  # in one call, once the run is asked to stop
 _EXIT_AFTER = 3.0  # more, for a hook that swallows the interrupt or is stuck outside Python
 _INTERRUPTED = 130
+_COMPILED = "engine.compiled.runner"  # the last Python frame of a compiled strategy
 
 
 class Watchdog:
@@ -61,9 +62,11 @@ class Watchdog:
     def _warn(self, stack: list[FrameType], hook: FrameType, seconds: float) -> None:
         owners = (frame.f_locals.get("self") for frame in stack[: stack.index(hook)])
         name = next(owner.name for owner in owners if isinstance(owner, NamedTrader))
-        where = f"{hook.f_code.co_filename}, line {hook.f_lineno}"
-        self.problem = f"{name} has not returned from {hook.f_code.co_name} ({where})"
-        facts = {"strategy": name, "hook": hook.f_code.co_name, "seconds": seconds, "where": where}
+        function, where = hook.f_code.co_name, f"{hook.f_code.co_filename}, line {hook.f_lineno}"
+        if hook.f_globals["__name__"] == _COMPILED:
+            function, where = "a hook", "compiled"
+        self.problem = f"{name} has not returned from {function} ({where})"
+        facts = {"strategy": name, "hook": function, "seconds": seconds, "where": where}
         log.warning("strategy has not returned", **facts, hint="no account trades until it does")
 
 
@@ -75,7 +78,7 @@ def _hook_in(stack: list[FrameType]) -> FrameType | None:
         in_trader = in_trader or module == Trader.__module__
         if in_trader and (module.startswith(PRIVATE_PREFIX) or frame.f_code.co_name.startswith("on_")):
             return frame
-    return None
+    return stack[-1] if stack[-1].f_globals.get("__name__") == _COMPILED else None
 
 
 def _interrupt(thread: int) -> None:
