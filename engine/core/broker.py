@@ -109,7 +109,7 @@ class Broker:
 
     def _show_prices(self) -> None:
         """A live tape mostly grows in place, and then the kernel already points at it."""
-        buffers = [self.tape, *(series.times.base for series in self.tape.series)]
+        buffers: list[object] = [self.tape, *(series.times.base for series in self.tape.series)]
         if not self._prices or any(map(is_not, buffers, self._buffers)):
             self._buffers, self._prices = buffers, []
             for name in ("times", *FIELDS):
@@ -132,7 +132,7 @@ class Broker:
         return address_of(self._shown[-1])
 
     def _show(self, name: str, values: NDArray[Any]) -> None:
-        self._address(values)
+        self._shown.append(np.ascontiguousarray(values))
         self.tables.point("timeline", name, self._shown[-1])
 
     def match(self) -> None:
@@ -275,6 +275,8 @@ class Broker:
         return orders[::-1]
 
     def all_orders(self) -> list[Order]:
+        if not self.account.open_count:
+            return []
         slots = np.flatnonzero(self.tables.assets["book"]["open_count"]).tolist()
         return sorted((order for slot in slots for order in self.open_orders(slot)), key=lambda order: order.id)
 
@@ -286,7 +288,7 @@ class Broker:
     def positions(self) -> dict[str, float]:
         """Those that are not zero."""
         held = self.tables.assets["position"]["qty"]
-        return {self.tape.symbols[slot]: float(held[slot]) for slot in np.flatnonzero(held)}
+        return {self.tape.symbols[slot]: held.item(slot) for slot in held.nonzero()[0].tolist()}
 
     def equity(self) -> float:
         """At the latest closes."""

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from pandas.api.internals import create_dataframe_from_blocks
+from pandas.api.internals import create_dataframe_from_blocks  # type: ignore[import-not-found]
 
 FIELDS = ("open", "high", "low", "close", "volume")
 EVENTS = ("funding", "mark", "cash_dividend", "split_ratio")  # the other columns that the broker reads
@@ -106,8 +106,8 @@ class BarSeries:
 
     def bars(self, first: int) -> Iterator[Bar]:
         """The bars from row `first` to the present end, each made as it is asked for."""
-        if first >= len(self):
-            return iter(())
+        if first >= len(self) - 1:  # as at each bar of a live run
+            return map(self.bar, range(first, len(self)))
         # Adding a timedelta is the cheapest way to make an aware datetime.
         gaps = (_gaps(self.times[row : row + _CHUNK + 1]) for row in range(first, len(self) - 1, _CHUNK))
         times = accumulate(chain.from_iterable(gaps), initial=as_datetime(self.times[first]))
