@@ -162,6 +162,9 @@ class Journal:
             ]
             if self.last_seq and not found:
                 raise ValueError("it has no segment")
+            for message, recipe in map(astuple, found):
+                if not [*message.strategies] == [*recipe.starts] == [entry.label for entry in recipe.strategies]:
+                    raise ValueError("a segment's strategies do not agree")
         return list({segment.message.number: segment for segment in found}.values())
 
     def last_segment(self) -> Segment | None:

@@ -242,6 +242,7 @@ def test_a_damaged_or_missing_journal_is_named(project):
         "DELETE FROM run",
         "DROP TABLE fills",
         "DELETE FROM segments",
+        "UPDATE segments SET message = replace(message, 'busy', 'bush')",
         "UPDATE segments SET message = '{}'",
         "UPDATE segments SET recipe = x'c1'",
         "UPDATE accounts SET checkpoint = 7",
