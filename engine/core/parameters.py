@@ -69,6 +69,9 @@ def _copied(value: Any) -> Any:
     return own
 
 
+_signature = cache(inspect.signature)  # it would be a tenth of a quick trial
+
+
 def construct(kind: type, given: dict[str, Any]) -> Any:
     """An instance with checked parameters, even if the class has an `__init__` of its own, as a dataclass has."""
     accepted = _signature(kind).parameters

@@ -13,12 +13,14 @@ from functools import cache
 from itertools import takewhile
 from time import perf_counter
 from traceback import walk_stack
+from types import FrameType
 from typing import Any, NamedTuple, Protocol
 
 from engine.errors import UserError
 from engine.workers.sources import is_users, place_of
 
 BATCH_SECONDS = 0.1
+_COMPILERS = ("numba.", "engine.compiled.jit")
 
 Answers = list[tuple[Any, float]]  # what each task gave, and the seconds that it took
 
@@ -78,7 +80,7 @@ def run_batch(work: Callable[[Any], Any], tasks: Sequence[Any], limit: TimeLimit
 class _Watchdog(threading.Thread):
     """Raises `_Stop` in a task that overruns.
 
-    Compiled code cannot be interrupted, and keeps this thread from running. Where the process `may_exit`,
+    Compiled code cannot be interrupted, and may keep this thread from running. Where the process `may_exit`,
     faulthandler's timer then ends it, since that needs no interpreter.
     """
 
@@ -110,17 +112,19 @@ class _Watchdog(threading.Thread):
         tick = min(self._limit.seconds / 10, 1.0)
         seen, stalled = None, 0.0  # counted in ticks, so that time spent suspended does not count
         while not self._finished.wait(tick):
-            if (now := (len(self._answers), self._limit.whole_task or self._users_call())) != seen:
+            stack = self._stack()
+            if any(frame.f_globals.get("__name__", "").startswith(_COMPILERS) for frame in stack):
+                self._put_off_exit()  # the first task should not pay for what all of them use
+            elif (now := (len(self._answers), self._limit.whole_task or _current_call(stack))) != seen:
                 seen, stalled = now, 0.0
                 self._put_off_exit()
             elif (stalled := stalled + tick) >= self._limit.seconds:
                 self._interrupt()
 
-    def _users_call(self) -> object:
-        """The outermost frame of the user's code, or a new object while none runs."""
-        stack = (frame for frame, _ in walk_stack(sys._current_frames()[self._watched]))
-        in_task = takewhile(lambda frame: frame.f_code is not run_batch.__code__, stack)
-        return [object(), *filter(is_users, in_task)][-1]
+    def _stack(self) -> list[FrameType]:
+        """The task's frames, innermost first."""
+        frames = (frame for frame, _ in walk_stack(sys._current_frames()[self._watched]))
+        return list(takewhile(lambda frame: frame.f_code is not run_batch.__code__, frames))
 
     def _interrupt(self) -> None:
         if self._by_signal:
@@ -131,6 +135,11 @@ class _Watchdog(threading.Thread):
     def _put_off_exit(self) -> None:
         if self._ends_process:
             faulthandler.dump_traceback_later(self._limit.seconds * 1.2 + 1, exit=True, file=_nowhere())
+
+
+def _current_call(stack: list[FrameType]) -> object:
+    """The outermost call of the user's code. A compiled strategy has no frames, so else the innermost of any."""
+    return next(filter(is_users, reversed(stack)), None) or [(frame, frame.f_lasti) for frame in stack[:1]]
 
 
 @cache
