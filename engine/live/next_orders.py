@@ -19,7 +19,7 @@ from engine.market.tape import Tape
 from engine.market.timeframes import DAY, period_start
 from engine.terminal import table
 
-_COLUMNS = ["strategy", "order_id", "symbol", "side", "qty", "type", "limit", "stop", "is_new", "is_estimate", "tag"]
+_COLUMNS = ["strategy", "order_id", "symbol", "side", "qty", "type", "limit", "stop", "change", "is_estimate", "tag"]
 _PRICES = ("open", "high", "low", "close")
 _ENDLESS_VOLUME = 1e18
 
@@ -43,7 +43,7 @@ def next_orders_text(orders: pd.DataFrame) -> str:
         [
             *(row["strategy"], row["side"], "about " * row["is_estimate"] + number(row["qty"]), row["symbol"]),
             *(row["type"], *("" if pd.isna(row[key]) else number(row[key]) for key in ("limit", "stop"))),
-            "new" if row["is_new"] else "standing",
+            row["change"],
         ]
         for row in orders.to_dict("records")
     ]
@@ -85,14 +85,17 @@ def _rows(account: Account, last_step: int) -> Iterator[tuple[Any, ...]]:
     restore(copy, snapshot(broker))
     copy.now = 1
     copy.match()
+    moves = broker.tables.moves[: broker.account.move_count]
+    moved = set(moves["order_id"][moves["step"] >= last_step].tolist())
     for number_in_copy, order in enumerate(orders, 1):
         tried = copy.order(number_in_copy)
         side, qty = order.side, order.qty and order.qty - order.filled
         if is_estimate := not qty:
             side, qty = (tried.side, tried.filled - order.filled) if order.record.is_market else (side, _size(order))
         if qty:
+            change = "new" if order.record.step >= last_step else "moved" if order.id in moved else "standing"
             terms = (side, qty, _kind(order), order.limit, order.stop)
-            yield account.name, order.id, order.symbol, *terms, order.record.step >= last_step, is_estimate, order.tag
+            yield account.name, order.id, order.symbol, *terms, change, is_estimate, order.tag
 
 
 def _unmoving_bar(tape: Tape) -> Tape:

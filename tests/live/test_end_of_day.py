@@ -90,7 +90,7 @@ def test_a_file_that_was_adjusted_again_resumes_as_a_real_account_would(tmp_path
     cash = 100_000 - 100 * project.bars["open"].iloc[1] + 50 + 0.1 * shares
     assert summary(project)["final_equity"] == pytest.approx(cash + shares * close, abs=0.01)
     (stop,) = pd.read_csv(project.out / "next_orders.csv").itertuples()
-    assert (stop.qty, stop.stop, stop.is_new) == (pytest.approx(shares), pytest.approx(60 / ratio), False)
+    assert (stop.qty, stop.stop, stop.change) == (pytest.approx(shares), pytest.approx(60 / ratio), "standing")
     assert project.verify() == 0
 
 
@@ -103,3 +103,26 @@ def test_a_file_in_which_one_price_has_changed_is_refused(tmp_path, column):
     write_as_yahoo(project, 12, dividends={11: 0.5})
     with pytest.raises(UserError, match="bar of 2024-03-06 00:00:00 UTC differs from the journal's"):
         project.replay()
+
+
+def test_a_rotation_is_sized_after_its_sale_and_a_moved_stop_is_marked(tmp_path):
+    source = """
+    from engine import Strategy
+    class Rotation(Strategy):
+        def on_bars(self, bars):
+            if len(self.history) == 1:
+                self.buy(900, symbol="A")
+                self.floor = self.buy(1, stop=200, symbol="B")
+            elif len(self.history) == 3:
+                self.rebalance({"B": 0.9})
+                self.amend(self.floor, stop=150)
+    """
+    project = daily_project(tmp_path, source)
+    pd.concat([project.bars[:3].assign(symbol="A"), (project.bars[:3] / 2).assign(symbol="B")]).to_csv(project.file)
+    project.replay()
+    shares = 0.9 * summary(project)["final_equity"] // (project.bars["close"].iloc[2] / 2)
+    assert pd.read_csv(project.out / "next_orders.csv")[["symbol", "side", "qty", "change"]].to_numpy().tolist() == [
+        ["B", "buy", 1, "moved"],
+        ["A", "sell", 900, "new"],
+        ["B", "buy", shares, "new"],
+    ]
