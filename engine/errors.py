@@ -11,6 +11,10 @@ class LookAheadError(UserError):
     """A function of the bars gave a value that depends on later bars."""
 
 
+class CompileError(UserError):
+    """A compiled strategy uses something that numba cannot compile."""
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """The end of an "unknown name" message: the nearest known name, or all of them."""
     from difflib import get_close_matches

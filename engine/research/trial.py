@@ -11,7 +11,7 @@ from engine.analysis.overfitting import block_sums
 from engine.analysis.settings import RunSettings
 from engine.core.lookahead import Effort
 from engine.core.settings import BrokerSettings
-from engine.errors import UserError
+from engine.errors import CompileError, UserError
 from engine.kernel.state import NEVER
 from engine.market.series import BarSeries
 from engine.market.tape import Tape
@@ -82,6 +82,8 @@ class TrialRunner:
                 result, _ = self.backtest(trial._replace(start=start), model, "light")
             outcome = self.measure(result, start)
             outcome.score, outcome.model = self._score(result, outcome), model
+        except CompileError:  # every trial would spend seconds to find the same
+            raise
         except (Exception, SystemExit) as error:
             return Failure(_describe(error))
         return outcome
