@@ -49,7 +49,7 @@ def simple_rules(spec: AgentSpec) -> list[Rule]:
         return [Rule(CASH, (0.0,) * symbols), Rule(EQUAL_WEIGHTS, (1 / symbols,) * symbols)]
     if spec.orders == "market":
         return [Rule(CASH, (0, -1, -1)), Rule(HOLD, (0, 1, -1))]
-    quotes = [Rule(f"quotes {offset:g} volatilities from the close", (1, -offset, 1, offset)) for offset in _OFFSETS]
+    quotes = [Rule(f"quotes {offset:.2f} volatilities from the close", (1, -offset, 1, offset)) for offset in _OFFSETS]
     return [Rule(CASH, (-1, 0, -1, 0)), Rule(HOLD, (1, 1, -1, 0)), *quotes]
 
 

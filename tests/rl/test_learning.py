@@ -99,7 +99,7 @@ def test_the_published_dqn_s_curve_has_the_profit_of_each_pass():
     [
         (markets.drift(2500), 5e-4, HOLD),
         (markets.drift(2500).iloc[::-1].set_axis(markets.drift(2500).index), 0.01, CASH),
-        (markets.wick(2500), 5e-4, "quotes 1.5 volatilities from the close"),
+        (markets.wick(2500), 5e-4, "quotes 1.50 volatilities from the close"),
     ],
     ids=["rising", "falling", "wick"],
 )
