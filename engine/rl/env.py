@@ -121,7 +121,7 @@ class TrainingBars:
             own = _moments(market, observer)
             own = own[own["time"] >= tape.times[steps.start]]
             if len(own) > 1:
-                tables += [as_known(observer.features, one) for one in group]
+                tables += [as_known(observer.table, one)[:, :-1].astype(np.float32, order="C") for one in group]
                 ends = rows + np.cumsum([len(one) for one in group])
                 self.first_rows.append(np.append(rows, ends[:-1]))
                 self.tapes.append(market)

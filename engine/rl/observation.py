@@ -103,30 +103,28 @@ class Observer:
     functions: Sequence[BarFunction]
     owner: str = "the policy"  # what errors call it
 
-    def features(self, bars: pd.DataFrame) -> Floats:
-        """A scaled row for each bar."""
+    def table(self, bars: pd.DataFrame) -> Values:
+        """For each bar, its scaled features and then the volatility."""
         spec, table = self.spec, self.unscaled(bars)
-        if table.shape[1] != spec.columns:
+        features = table[:, :-1]
+        if features.shape[1] != spec.columns:
             raise UserError(
                 f"{self.owner} was trained on {spec.columns} feature columns, but {', '.join(spec.features)} now "
-                f"gives {table.shape[1]}; restore the features, or train again"
+                f"gives {features.shape[1]}; restore the features, or train again"
             )
         if spec.mean:
-            table = ((table - spec.mean) / spec.deviation).clip(-MOST_SIGMAS, MOST_SIGMAS)
-        rows = np.array(table, np.float32, order="C")
-        rows[~np.isfinite(rows)] = 0.0
-        return rows
+            features[:] = ((features - spec.mean) / spec.deviation).clip(-MOST_SIGMAS, MOST_SIGMAS)
+        features[~np.isfinite(features)] = 0.0
+        return table
 
     def unscaled(self, bars: pd.DataFrame) -> Values:
-        """Before they are standardised. Only the built-in features are known to be in units of return."""
-        unit = self.volatility(bars)[:, None] if self.spec.volatility_window else 1.0
-        parts = [np.column_stack([evaluate(function, bars)]) for function in self.functions]
-        return np.column_stack(
-            [
-                part / unit if one in (returns, candles) else part
-                for one, part in zip(self.functions, parts, strict=True)
-            ]
-        ).astype(np.float64, copy=False)
+        """The same before they are standardised. Only the built-in features are known to be in units of return."""
+        volatility, parts = self.volatility(bars), []
+        for function in self.functions:
+            values = np.column_stack([evaluate(function, bars)])
+            is_relative = self.spec.volatility_window and function in (returns, candles)
+            parts.append(values / volatility[:, None] if is_relative else values)
+        return np.column_stack([*parts, volatility])
 
     def volatility(self, bars: pd.DataFrame) -> Values:
         """The unit of θ and of rewards at each close. The training bars' stands in for returns before the first."""
@@ -161,7 +159,7 @@ def fit_observer(
         raise UserError("the training bars all have one return, so there is no volatility and nothing to learn")
     spec = replace(spec, volatility=volatility)
 
-    tables = [as_known(Observer(spec, functions).unscaled, series) for series, _ in training]
+    tables = [as_known(Observer(spec, functions).unscaled, series)[:, :-1] for series, _ in training]
     if len({table.shape[1] for table in tables}) > 1:
         raise UserError(f"{names} must give the same columns for every symbol")
     if not tables[0].shape[1]:

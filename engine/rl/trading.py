@@ -60,12 +60,10 @@ class Agent(Strategy):
         self._parts = self._observation.reshape(spec.observation.symbols, -1)
         self._seen = self._parts[:, : spec.observation.obs_length * spec.observation.columns]
         self._rows = self._seen[0].reshape(spec.observation.obs_length, -1)
-        self._features = self.indicator(self._observer.features)
+        self._table = self.indicator(self._observer.table)
         if spec.bounds:
-            self._tables = [self._features[symbol] for symbol in self._symbols]
+            self._tables = [self._table[symbol] for symbol in self._symbols]
             self._multipliers = [info.broker.of("multiplier", symbol) for symbol in self._symbols]
-        else:
-            self._volatility = self.indicator(self._observer.volatility)
         for note in (*_notes_on_costs(spec, info, self._symbols), *spec.unused_settings(info.broker)):
             self.add_note(note)
 
@@ -77,12 +75,13 @@ class Agent(Strategy):
             self._set_targets(bar.time)
             return
         position, by_unit = self.position, spec.size == "unit"
-        self._rows[...] = self._features[self._window]
+        rows = self._table[self._window]
+        self._rows[...] = rows[:, :-1]
         if spec.observation.observe_position:
             self._observation[-1] = 1.0 if position > 0 else 0.0
         outputs = policy.predict(self._observation)
         choice, theta = policy.choose(outputs, position)
-        limit = None if theta is None else limit_price(bar.close, theta * self._volatility[-1])
+        limit = None if theta is None else limit_price(bar.close, theta * rows.item(-1))
         choice = choice if is_allowed(choice, position, by_unit) else NOTHING
         self._decided.append((bar.time, bar.symbol, position, choice, limit, outputs))
         if choice == NOTHING:
@@ -147,7 +146,7 @@ class Agent(Strategy):
             symbol in listed and len(self.histories[symbol]) > self._spec.observation.warmup for symbol in self._symbols
         ]
         for place, symbol in enumerate(self._symbols):
-            self._seen[place] = self._tables[place][self._window].ravel() if ready[place] else 0.0
+            self._seen[place] = self._tables[place][self._window][:, :-1].ravel() if ready[place] else 0.0
             held = positions[symbol] and worth(
                 self._multipliers[place], positions[symbol], self.histories[symbol].close[-1]
             )

@@ -30,7 +30,7 @@ from engine.rl.env import REWARDS, Env, TrainingBars, fit_agent
 from engine.rl.learner import Learner
 from engine.rl.model_file import Card, Model, Period, save_model
 from engine.rl.networks import Builder, check_own_network, choose_device, weights_of
-from engine.rl.observation import Floats, ObservationSpec, Observer, Values, as_known, load_features
+from engine.rl.observation import ObservationSpec, Observer, Values, as_known, load_features
 from engine.rl.policy import output_count
 from engine.rl.ppo import Ppo
 from engine.rl.rules import Rule, best_rule, is_evidence, log_returns
@@ -211,20 +211,16 @@ def _scored(model: Model, validation_return: float | None) -> Model:
 class _ReadyObserver(Observer):
     """Reads what an observer has already worked out from columns of the bars."""
 
-    def features(self, bars: pd.DataFrame) -> Floats:
-        return bars[[f"feature {column}" for column in range(self.spec.columns)]].to_numpy(np.float32)
-
-    def volatility(self, bars: pd.DataFrame) -> Values:
-        return bars["feature volatility"].to_numpy()
+    def table(self, bars: pd.DataFrame) -> Values:
+        return bars[[f"feature {column}" for column in range(self.spec.columns + 1)]].to_numpy()
 
 
 def _validator(task: Task, card: Card) -> Callable[[Model], Result]:
     """Backtests models on the validation bars. Their features, which may be slow, are computed once."""
     observer, tape, series = _observer(task, card), task.tape.until(task.validation.stop), []
     for one in tape.series:
-        table = as_known(observer.features, one) if len(one) else np.empty((0, card.observation.columns))
+        table = as_known(observer.table, one) if len(one) else np.empty((0, card.observation.columns + 1))
         ready = {f"feature {column}": values for column, values in enumerate(table.T)}
-        ready["feature volatility"] = as_known(observer.volatility, one)
         series.append(BarSeries(one.symbol, one.columns() | ready))
     tape, observer = tape.with_series(series), _ReadyObserver(card.observation, ())
     return lambda model: _trade(task, model, observer, tape, task.validation.start)

@@ -216,7 +216,7 @@ def test_twice_the_moves_look_the_same_in_trailing_volatilities():
     bars = wick(300)
     _, observer = make_bars(bars, volatility_window=50)
     wild = bars.assign(**{name: bars[name] ** 2 for name in ("open", "high", "low", "close")})
-    assert observer.features(wild)[50:] == pytest.approx(observer.features(bars)[50:], abs=1e-5)
+    assert observer.table(wild)[50:, :-1] == pytest.approx(observer.table(bars)[50:, :-1], abs=1e-5)
     assert observer.volatility(wild)[50:] == pytest.approx(2 * observer.volatility(bars)[50:])
     assert observer.volatility(bars)[-1] == pytest.approx(np.sqrt((np.log(bars["close"]).diff()[-50:] ** 2).mean()))
 
