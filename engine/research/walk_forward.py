@@ -213,14 +213,11 @@ class WalkForwardResult:
         }
         account = self.test
         excess = pd.Series(account.excess_returns, account.returns.index)
-        parts = [
-            excess[first:last].to_numpy(np.float64)
-            for first, last in zip(dates["test_start"], dates["test_end"], strict=True)
-        ]
+        parts = [excess[first:last] for first, last in zip(dates["test_start"], dates["test_end"], strict=True)]
         own = self._by_fold(account.equity_curve)
         figures = {
             "fit_score": [fold.key and fold.study.stored[fold.key].score for fold in folds],
-            "test_sharpe": [metrics.sharpe(part, account.periods_per_year) for part in parts],
+            "test_sharpe": [metrics.sharpe(np.asarray(part), account.periods_per_year) for part in parts],
             "test_return": _returns(own),
             "buy_and_hold_return": _returns(self._by_fold(account.holding.equity_curve)),
             "benchmark_return": _returns(self._by_fold(account.benchmark.equity_curve)),
