@@ -40,6 +40,12 @@ def cpu_seconds(work: Callable[[], object], repeats: int = 3) -> float:
     return best
 
 
+def check_alike(workload: str, ours: float, theirs: float, tolerance: float) -> None:
+    """Times are comparable only if both sides made about the same trades."""
+    if abs(ours - theirs) > tolerance * abs(theirs):
+        raise RuntimeError(f"{workload}: Candlebus has {ours:,} where the peer has {theirs:,}")
+
+
 def seeded_bars(count: int, seed: int = 0, freq: str = "1min", volatility: float = 0.001) -> pd.DataFrame:
     """A random walk from 100, each bar opening at the previous close."""
     random = np.random.default_rng(seed)

@@ -12,19 +12,19 @@ class Grid(Strategy):
     def on_bar(self, bar: Bar) -> None:
         if self.position or bar.symbol not in self.listed:
             return
-        bids = self.orders
+        bids, price = self.orders, bar.close * (1 - self.first * self.step)
         if not bids:
-            for rung in range(self.rungs):
-                self.bid(bar.close * (1 - self.step) ** (rung + self.first))
-        elif bar.close * (1 - self.step) ** (self.first + 1) > max([bid.limit or 0.0 for bid in bids]):
-            # The price has left the grid behind, so the grid follows it.
-            for rung, bid in enumerate(bids):
-                self.amend(bid, limit=bar.close * (1 - self.step) ** (rung + self.first))
+            for _ in range(self.rungs):
+                self.bid(price)
+                price *= 1 - self.step
+        elif not [bid for bid in bids if (bid.limit or 0.0) > price * (1 - self.step)]:
+            for bid in bids:  # the price has left the grid behind, so the grid follows it
+                self.amend(bid, limit=price)
+                price *= 1 - self.step
 
     def on_fill(self, fill: Fill) -> None:
-        if fill.side == "sell":
+        if fill.side == "sell" and fill.symbol in self.listed:
             self.bid(fill.price / (1 + self.step))
 
     def bid(self, price: float) -> None:
-        share = self.weight / self.rungs / len(self.listed)
-        self.buy(weight=share, limit=price, take_profit_frac=self.step)
+        self.buy(weight=self.weight / self.rungs / len(self.listed), limit=price, take_profit_frac=self.step)

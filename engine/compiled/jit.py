@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -35,7 +36,7 @@ def functions_of(module: ModuleType) -> list[Any]:
 
 @cache
 def source_digest(*modules: Any) -> str:
-    return hashlib.sha256("".join(map(inspect.getsource, modules)).encode()).hexdigest()[:16]
+    return hashlib.sha256(b"".join(Path(inspect.getfile(one)).read_bytes() for one in modules)).hexdigest()[:16]
 
 
 @cache

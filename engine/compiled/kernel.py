@@ -2,20 +2,30 @@
 
 import importlib
 import pkgutil
+from functools import cache
 from typing import Any, get_args, get_type_hints
 
 import llvmlite.binding
 from numba import types
-from numba.core import compiler, typing
-from numba.extending import lower_builtin
 
 import engine.kernel
+from engine.compiled.functions import Options, helper
 from engine.compiled.jit import compile_cached, functions_of
 from engine.compiled.records import RecordType, pointer_at
 from engine.kernel import state, step
 
 _SYMBOL = "candlebus_kernel"
 _SCALARS = {float: types.float64, Any: types.float64, int: types.int64, bool: types.boolean, type(None): types.none}
+# These are rare or have many callers, so they stay functions. The rest are inlined, which halves the cost of an order.
+_APART = {
+    *("_merge_siblings", "_scale_basket", "_has_open_sales", "_what_can_trade", "_become_limit", "_units_for_money"),
+    *("_manage", "_attach_legs", "_cancel", "_cancel_group", "_delay", "_delay_trail", "_follow_leg", "_reprice"),
+    *("_add_legs", "_end_session", "_test_margin_together", "_try_path", "_walk_together", "_walk", "_worse_path"),
+    *("advance", "apply_events", "cancel_all", "cost_to_reserve", "end", "execute", "follow_plan", "force_all"),
+    *("force_exit", "match_close", "move_trailing_stops", "pay_interest", "refile_trail", "round_down", "size"),
+    *("target", "yearly_interest", "hold_auction", "_join", "_fire", "_next_trigger", "undo_trial", "exit_order"),
+    *("_place", "submit", "review_skipped", "shelve", "enqueue", "admit", "_only_reduces", "book_fill", "_check_legs"),
+}
 
 
 def _numba_type(hint: Any) -> Any:
@@ -25,29 +35,14 @@ def _numba_type(hint: Any) -> Any:
 
 
 def _declare(function: Any) -> None:
-    """Let compiled code call a kernel function, with the types of its annotations.
+    """With the types of its annotations, so that it is compiled once. The kernel raises nothing."""
 
-    numba's own way optimises a function again inside each of its callers, which takes five times as long. Here all go
-    into the caller's library as they are, and that is optimised once.
-    """
-    *arguments, result = map(_numba_type, get_type_hints(function).values())
-    signature = result(*arguments)
-    template = type(function.__name__, (typing.templates.ConcreteTemplate,), {"key": function, "cases": [signature]})
-    typing.templates.infer_global(function, types.Function(template))
+    @cache
+    def signature() -> Any:
+        *arguments, result = map(_numba_type, get_type_hints(function).values())
+        return result(*arguments)
 
-    @lower_builtin(function, *arguments)
-    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        library = context.active_code_library
-        included = vars(library).setdefault("kernel_functions", {})
-        if function not in included:
-            flags: Any = compiler.Flags()
-            flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
-            flags.error_model = "numpy"
-            included[function] = compiler.compile_extra(
-                context.typing_context, context, function, tuple(arguments), result, flags, {}, library
-            ).fndesc
-        # The kernel raises nothing, so there is no status to check.
-        return context.call_internal_no_propagate(builder, included[function], signature, values)[1]
+    helper(function, Options(function.__name__ not in _APART, raises=False, signature=signature))
 
 
 for _module in pkgutil.iter_modules(engine.kernel.__path__, "engine.kernel."):

@@ -15,6 +15,7 @@ from numba.extending import (
     infer_getattr,
     intrinsic,
     lower_builtin,
+    lower_cast,
     lower_getattr_generic,
     lower_setattr_generic,
     models,
@@ -25,9 +26,18 @@ from numba.extending import (
 
 _BYTE = ir.IntType(8)
 _WORD = ir.IntType(64)
+_OWN_TYPES: dict[Any, Any] = {}
 
 
-class RecordType(types.Type):  # type: ignore[misc]
+class RecordType(types.Type):
+    """A subclass that names a `kind` is that record's type, and can have methods of its own."""
+
+    kind: Any
+
+    def __init_subclass__(cls) -> None:
+        _OWN_TYPES[cls.kind] = cls
+        register_model(cls)(models.OpaqueModel)
+
     def __init__(self, kind: Any) -> None:
         self.kind = kind
         super().__init__(kind.__name__)
@@ -37,7 +47,7 @@ class RecordType(types.Type):  # type: ignore[misc]
         return dict(self.kind._fields_)
 
 
-class PointerType(types.Type):  # type: ignore[misc]
+class PointerType(types.Type):
     def __init__(self, item: Any) -> None:
         self.item = item
         super().__init__(f"{item.__name__}*")
@@ -50,7 +60,7 @@ register_model(PointerType)(models.OpaqueModel)
 def type_of(kind: Any) -> Any:
     """Every integer is read as 64 bits, as in Python, so that a function is compiled for one set of types."""
     if issubclass(kind, ctypes.Structure):
-        return RecordType(kind)
+        return _OWN_TYPES.get(kind, RecordType)(kind)
     if issubclass(kind, ctypes._Pointer):
         return PointerType(kind._type_)
     return {ctypes.c_double: types.float64, ctypes.c_bool: types.boolean}.get(kind, types.int64)
@@ -102,7 +112,7 @@ def _item(builder: Any, pointer: Any, value: Any, index: Any) -> tuple[Any, Any,
 
 
 @infer_getattr
-class _Fields(AttributeTemplate):  # type: ignore[misc]
+class _Fields(AttributeTemplate):
     key = RecordType
 
     def generic_resolve(self, record: RecordType, name: str) -> Any:
@@ -154,6 +164,11 @@ def _type_truth(context: Any) -> Any:
 @lower_builtin(bool, PointerType)
 def _truth(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.icmp_unsigned("!=", arguments[0], arguments[0].type(None))
+
+
+@lower_cast(RecordType, PointerType)
+def _point_at(context: Any, builder: Any, record: Any, pointer: Any, value: Any) -> Any:
+    return value
 
 
 @unbox(RecordType)

@@ -3,7 +3,6 @@
 Every rule is the kernel's, and so is the order of events inside a timestamp.
 """
 
-from collections.abc import Iterator
 from operator import is_not
 from typing import Any
 
@@ -22,7 +21,7 @@ from engine.kernel.accounting import bars_held, basis, equity, free_cash, open_p
 from engine.kernel.book import newest_open, older_open
 from engine.kernel.records import dtype_of
 from engine.kernel.requests import NEEDS_ROOM
-from engine.kernel.state import BY_STRATEGY, FOREVER, NEVER, ON_FILL, ON_REJECT, Target
+from engine.kernel.state import BY_STRATEGY, FOREVER, NEVER, Target
 from engine.market.series import FIELDS, BarSeries
 from engine.market.tape import Tape
 from engine.market.timeframes import DAY
@@ -137,7 +136,9 @@ class Broker:
 
     def match(self) -> None:
         """Match the orders against every timestamp through `now`."""
-        self.wake = self.call(step.STEP)
+        # `call`, spelled out: this runs on most bars.
+        wake = self.compiled_call(self.address, step.STEP, self.now, 0) if self.compiled_call else NEEDS_ROOM
+        self.wake = wake if wake >= 0 else self.call(step.STEP)
 
     def follow(self, sizing: int, steps: NDArray[Any], slots: NDArray[Any], amounts: NDArray[Any], last: int) -> None:
         """Trade through step `last`, setting each target after its step. They come in the order of those steps."""
@@ -308,20 +309,10 @@ class Broker:
         bars = bars_held(self.state, asset)
         return Trade(position.entry_price, entry_time, bars, open_profit(asset), position.best_price)
 
-    def take_notices(self) -> list[tuple[int, int, int]]:
-        """The kind, order id and ledger row of each thing that `listens_for` asked about, since the last call."""
-        notices: list[tuple[int, int, int]] = self.tables.notices[: self.account.notice_count].tolist()
-        self.account.notice_count = 0
-        return notices
-
-    def events(self, notices: list[tuple[int, int, int]]) -> Iterator[Fill | Rejection]:
-        for kind, order_id, row in notices:
-            if kind == ON_FILL:
-                yield self.fill(row)
-            elif kind == ON_REJECT:
-                order = self.order(order_id)
-                time = self.tape.time_at(max(order.record.end_step, 0))
-                yield Rejection(time, order.symbol, order.side, order.reason, order_id, order.tag)
+    def rejection(self, order_id: int) -> Rejection:
+        order = self.order(order_id)
+        time = self.tape.time_at(max(order.record.end_step, 0))
+        return Rejection(time, order.symbol, order.side, order.reason, order_id, order.tag)
 
     def fill(self, row: int) -> Fill:
         entry = self.state.entries[row]

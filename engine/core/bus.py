@@ -1,6 +1,6 @@
 """The bar bus: routes a tape's bars to the strategy, on its own timeframe, and tells the broker's step at each."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import islice, repeat
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from engine.kernel.state import Position
 from engine.market.resample import Aggregator
 from engine.market.series import Bar, BarSeries
+from engine.market.splits import split_rows
 from engine.market.tape import Tape
 from engine.market.timeframes import parse_timeframe
 
@@ -33,6 +34,24 @@ class Cursor:
     coming: Iterator[Bar] = field(default_factory=lambda: iter(()))
 
 
+class Focus:
+    """The cursors, and which symbol the strategy is being told about."""
+
+    __slots__ = ("calls_on_bars", "cursor", "cursors", "next_moment", "warmup")
+
+    next_moment: Callable[[], Sequence[Cursor]]
+
+    def __init__(self, cursors: list[Cursor]) -> None:
+        self.cursors, self.cursor = cursors, cursors[0]
+        self.warmup, self.calls_on_bars = 0, False
+
+    def bars(self, cursors: Sequence[Cursor]) -> dict[str, Bar]:
+        """For `on_bars`, which speaks of the first of them."""
+        warm = [cursor for cursor in cursors if cursor.row >= self.warmup]
+        self.cursor = warm[0] if warm else self.cursor
+        return {cursor.symbol: cursor.bar for cursor in warm}
+
+
 class BarBus:
     """`shown` is the tape of the strategy's bars. A moment is a timestamp's place on that, as a step is on `tape`."""
 
@@ -47,21 +66,20 @@ class BarBus:
         if self.aggregator:
             self.aggregator.update()
 
-    def deliveries(self, times: NDArray[np.int64]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
-        """The step after which the shown bars of these times are delivered, and whether that step completes them.
+    def deliveries(self, times: NDArray[np.int64]) -> NDArray[np.intp]:
+        """When the shown bars of these times are delivered: twice the step of their last bar, plus 1 if they are late.
 
-        If it does not, because the market shut or bars are missing, they wait until the next timestamp proves it.
+        A period is late if that bar does not complete it, because the market shut or bars are missing. It then waits
+        until the next timestamp proves that it is over, and comes just before that one is matched.
         """
-        if self.aggregator:
-            return self.aggregator.last_steps(times)
-        return self.tape.times.searchsorted(times), np.ones(len(times), np.bool_)
+        if not self.aggregator:
+            return 2 * self.tape.times.searchsorted(times)
+        last_steps, prompt = self.aggregator.last_steps(times)
+        return 2 * last_steps + ~prompt
 
     def moments_before(self, step: int) -> int:
         """How many moments are over when the timestamps before `step` are."""
-        if not self.aggregator:
-            return step
-        last_steps, prompt = self.deliveries(self.shown.times)
-        return int(np.count_nonzero(last_steps + ~prompt < step))
+        return int(self.deliveries(self.shown.times).searchsorted(2 * step - 1)) if self.aggregator else step
 
     def first_traded_row(self, slot: int, step: int) -> int:
         """The first of a symbol's bars that the strategy is called on, in a run that starts at `step`."""
@@ -75,13 +93,31 @@ class BarBus:
         series = self.shown.series[slot]
         if not self.aggregator and len(series) == len(self.tape):
             return rows
-        return self.deliveries(series.times[rows])[0]
+        return self.deliveries(series.times[rows]) // 2
+
+    def splits_through(self, slot: int, step: int) -> tuple[int, float]:
+        """Of the splits whose bars are delivered by `step`: the last one's row or -1, and their ratios' product."""
+        columns = self.shown.series[slot].columns()
+        if "split_ratio" not in columns:
+            return -1, 1.0
+        rows = split_rows(columns)
+        rows = rows[self.decision_steps(slot, rows) <= step]
+        return int(rows.max(initial=-1)), float(columns["split_ratio"][rows].prod())
 
     def route(self, cursors: list[Cursor], moment: int) -> Iterator[tuple[Cursor, ...]]:
-        """Queue each cursor's bars, and give those that have one at each moment from this one on."""
+        """For each moment from this one on, move the cursors of the symbols that have a bar, and give those."""
         for cursor in cursors:
             cursor.coming = self.shown.series[cursor.slot].bars(cursor.row + 1)
-        return _by_step(cursors, self.shown, moment)
+        if len(cursors) == 1:
+            only = (cursor,)
+            for cursor.row, cursor.bar in enumerate(cursor.coming, cursor.row + 1):  # noqa: B020
+                yield only
+            return
+        for moved in _by_step(cursors, self.shown, moment):
+            for cursor in moved:
+                cursor.bar = next(cursor.coming)
+                cursor.row += 1
+            yield moved
 
 
 def _by_step(items: list[T], tape: Tape, first: int) -> Iterator[tuple[T, ...]]:

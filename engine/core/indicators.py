@@ -10,23 +10,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from engine.core.bus import BarBus, Cursor
+from engine.core.bus import BarBus, Cursor, Focus
 from engine.core.lookahead import BarFunction, Effort, as_values, check_extension, check_look_ahead
 from engine.errors import did_you_mean
 from engine.market.series import BarSeries
-from engine.market.splits import restated, split_rows
+from engine.market.splits import restated
 
 _NOW = -1
 _NOT_A_VALUE = "an indicator is a series; its current value is indicator[-1]"
-
-
-class Focus:
-    """Which symbol a strategy is being told about."""
-
-    __slots__ = ("cursor",)
-
-    def __init__(self, cursor: Cursor) -> None:
-        self.cursor = cursor
 
 
 class IndicatorValues:
@@ -59,7 +50,7 @@ class IndicatorValues:
         self._slots = range(len(cursors)) if slot is None else [slot]
         self.series = [source.shown.series[one] for one in self._slots]  # what it was last computed on
         self._outputs: dict[int, NDArray[Any]] = {one: np.empty(0) for one in self._slots}
-        self._splits = dict.fromkeys(self._slots, -1)  # the latest row that the bars are restated for
+        self._splits = dict.fromkeys(self._slots, (-1, 1.0))  # what the bars are restated for
         self.arrays: list[NDArray[Any]] = [np.empty(0)] * len(cursors)
         self.readers: list[Any] = list(self.arrays)
 
@@ -79,29 +70,27 @@ class IndicatorValues:
 
     def _compute(self, place: int, slot: int, step: int) -> bool:
         series, old = self.source.shown.series[slot], self._outputs[slot]
-        splits = split_rows(series.columns())
-        split = int(splits[self.source.decision_steps(slot, splits) <= step].max(initial=-1)) if len(splits) else -1
-        if len(series) == len(old) and split == self._splits[slot]:
+        split, shares = self.source.splits_through(slot, step)
+        # Longer bars are put into the strategy's shares before the one that holds the split has finished.
+        splits = split, self.bus.splits_through(slot, step)[1] / shares
+        if len(series) == len(old) and splits == self._splits[slot]:
             return False
-        self.series[place] = restated(series, split)
+        self.series[place] = restated(series, *splits)
         frame = self.series[place].frame()
         output = self.function(frame.copy(deep=False))  # it may add columns to its copy
         values = as_values(self.function, output, frame.index)
         if isinstance(output, pd.DataFrame):
             self.columns = [str(name) for name in output.columns]
-        if split == self._splits[slot]:
+        if splits == self._splits[slot]:
             check_extension(self.function, frame, old, values)
         if len(values) > len(old) + 1:
             check_look_ahead(self.function, frame, values, len(old), slot, self.effort)
-        self._outputs[slot], self._splits[slot] = values, split
+        self._outputs[slot], self._splits[slot] = values, splits
         return True
 
     def _latest_known(self, values: NDArray[Any], origin: BarSeries, shown: BarSeries) -> NDArray[Any]:
         """At each shown bar, the value of the last bar that had been delivered by then. Before any, NaN or False."""
-        known_at, asked_at = (
-            2 * steps + ~prompt
-            for steps, prompt in (self.source.deliveries(origin.times), self.bus.deliveries(shown.times))
-        )
+        known_at, asked_at = self.source.deliveries(origin.times), self.bus.deliveries(shown.times)
         blank = np.full((1, *values.shape[1:]), False if values.dtype == np.bool_ else np.nan)
         aligned: NDArray[Any] = np.concatenate([blank, values])[known_at.searchsorted(asked_at, "right")]
         aligned.flags.writeable = False
@@ -133,7 +122,9 @@ class Row(np.ndarray[Any, Any]):
         self.columns = getattr(source, "columns", [])
 
     def __getitem__(self, key: Any) -> Any:
-        return super().__getitem__((..., _column(self.columns, key)) if isinstance(key, str) else key)[()]
+        if not isinstance(key, str):
+            return super().__getitem__(key)
+        return self.view(np.ndarray)[..., _column(self.columns, key)][()]
 
     def __getattr__(self, name: str) -> Any:
         if name == "columns" or name not in self.columns:
@@ -181,7 +172,7 @@ class Indicator:
             return self._so_far()[key]
         values = self._values
         if key in values.cursors:
-            return Indicator(values, Focus(values.cursors[key]), self._column)
+            return Indicator(values, Focus([values.cursors[key]]), self._column)
         if key in values.columns:
             return Indicator(values, self._focus, values.columns.index(key))
         raise KeyError(f"no symbol or column {key!r}; {did_you_mean(key, [*values.cursors, *values.columns])}")

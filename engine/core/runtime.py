@@ -5,7 +5,9 @@ import os
 import sys
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from pathlib import Path
+from typing import Any, cast
 
 from engine.machine import cache_root
 
@@ -14,6 +16,8 @@ from engine.machine import cache_root
 _WORTH_LOADING = 300_000
 _WORTH_COMPILING = 1_500_000
 _FAIR_SAMPLE = 30_000
+_KERNEL = "engine.compiled.kernel"
+_TRANSLATORS = ("functions.py", "jit.py", "kernel.py", "records.py")
 _SOURCES = Path(__file__).parents[1]
 
 CompiledCall = Callable[[int, int, int, int], int]
@@ -28,12 +32,12 @@ def compiled_folder() -> Path:
 
 @cache
 def _sources_digest() -> str:
-    files = sorted([*(_SOURCES / "kernel").glob("*.py"), *(_SOURCES / "compiled").glob("*.py")])
+    files = [*sorted((_SOURCES / "kernel").glob("*.py")), *(_SOURCES / "compiled" / name for name in _TRANSLATORS)]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
 
 
 def is_loaded() -> bool:
-    return "engine.compiled.kernel" in sys.modules
+    return _KERNEL in sys.modules
 
 
 def compiling_pays(work: int, run_work: int, progress: float) -> bool:
@@ -49,7 +53,11 @@ def compiling_pays(work: int, run_work: int, progress: float) -> bool:
     )
 
 
+# `engine.compiled` builds on this package and loads numba, so it is reached by name, as a plug-in is.
 def compiled_call() -> CompiledCall:
-    from engine.compiled.kernel import call_at
+    return cast(CompiledCall, import_module(_KERNEL).call_at)
 
-    return call_at  # type: ignore[no-any-return]
+
+def compiled_strategy(trader: Any) -> Any:
+    """Compiles the trader's strategy, whose `on_start` has run."""
+    return import_module("engine.compiled.runner").Runner(trader)

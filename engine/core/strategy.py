@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar, cast
 
 import pandas as pd
 
+from engine.core.bus import Focus
 from engine.core.events import Fill, Rejection, Session
 from engine.core.history import History, window
-from engine.core.indicators import Focus, Indicator
+from engine.core.indicators import Indicator
 from engine.core.lookahead import BarFunction
 from engine.core.orders import Order, Trade
 from engine.core.parameters import Required, checked_parameters, parameter_types
@@ -21,7 +22,7 @@ from engine.market.series import Bar, as_datetime
 
 if TYPE_CHECKING:
     from engine.core.broker import Broker
-    from engine.core.trader import RunInfo, Trader
+    from engine.core.trader import RunInfo, Symbols, Trader
 
 T = TypeVar("T")
 
@@ -111,7 +112,7 @@ class Strategy:
 
     warmup: int = 0  # each symbol's first bars, which get no `on_bar`
     timeframe: str | None = None  # such as "1h": see only finished bars of this length
-    compiled = False  # whether numba compiles the hooks after `on_start`
+    compiled: bool = False  # whether numba compiles the hooks after `on_start`
 
     _trader: Trader
     _broker: Broker
@@ -133,15 +134,14 @@ class Strategy:
     @property
     def params(self) -> dict[str, Any]:
         kind: type = type(self)
-        return {name: getattr(self, name) for name in parameter_types(kind) if hasattr(self, name)}
+        names = [name for name in parameter_types(kind) if name != "compiled" or self.compiled is True]
+        return {name: getattr(self, name) for name in names if hasattr(self, name)}
 
     def on_start(self) -> None:
         """Before the first bar: the place for indicators and the strategy's own state."""
 
     def on_bar(self, bar: Bar) -> None:
         """A bar has closed. Orders placed now meet only later bars."""
-        if not self._trader.calls_on_bars:
-            raise NotImplementedError(f"{type(self).__name__} must define on_bar(self, bar) or on_bars(self, bars)")
 
     def on_bars(self, bars: Mapping[str, Bar]) -> None:
         """Once for each timestamp, after its `on_bar` calls, with the same bars."""
@@ -201,9 +201,9 @@ class Strategy:
         return self._trader.histories
 
     @Read
-    def listed(self) -> list[str]:
+    def listed(self) -> Symbols:
         """The symbols that can be traded now: each has had a bar, and is neither delisted nor only watched."""
-        return list(self._trader.listed())
+        return self._trader.listed()
 
     def window(self, column: str, n: int) -> pd.DataFrame:
         """The listed symbols' values at the last `n` timestamps, with NaN where one had no bar."""

@@ -63,7 +63,7 @@ class Tables:
         self.orders = _enlarged(self.orders, account.order_count + 1, most, pace)
         self.entries = _enlarged(self.entries, account.entry_count, most, pace)
         self.moves = _enlarged(self.moves, account.move_count, most, 1.0)
-        self.notices = _enlarged(self.notices, account.notice_count, 4 * most, 1.0)
+        self.notices = _enlarged(self.notices, account.notice_count, most, 1.0)
         self.nodes = _enlarged(self.nodes, self.state.node_count, most, 1.0)
         self.link()
 

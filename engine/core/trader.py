@@ -1,19 +1,18 @@
 """One strategy trading one account. `Trader.advance` is what backtests and paper trading share."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
+from engine.core import loop, runtime
 from engine.core.broker import Broker
-from engine.core.bus import BarBus, Cursor
-from engine.core.events import Fill
+from engine.core.bus import BarBus, Cursor, Focus
 from engine.core.history import History
-from engine.core.indicators import Focus, Indicator, IndicatorValues
+from engine.core.indicators import Indicator, IndicatorValues
 from engine.core.ledger import Ledger
 from engine.core.lookahead import BarFunction, Effort
 from engine.core.settings import BrokerSettings, settle
@@ -21,10 +20,10 @@ from engine.core.snapshot import Opening, restore
 from engine.core.strategy import Strategy, has_on_bars, overrides
 from engine.core.vector import VectorStrategy, compute_targets, follow_targets
 from engine.errors import UserError
-from engine.kernel.carry import is_delisted
-from engine.kernel.state import FOREVER, ON_CHANGE, ON_FILL, ON_REJECT
-from engine.kernel.step import END_PERIOD, END_SESSION, STEP
-from engine.market.series import Bar
+from engine.kernel.book import take_change
+from engine.kernel.carry import is_listed
+from engine.kernel.state import FOREVER, ON_FILL, ON_REJECT
+from engine.kernel.step import STEP
 from engine.market.splits import restated, split_rows
 from engine.market.tape import Tape
 
@@ -56,6 +55,24 @@ class Positions(Mapping[str, float]):
         return repr(dict(self))
 
 
+class Symbols(tuple[str, ...]):
+    """Quick to search, and equal to a list of the same symbols."""
+
+    def __init__(self, symbols: Iterable[str] = ()) -> None:
+        self._members = frozenset(self)
+
+    def __contains__(self, symbol: object) -> bool:
+        return symbol in self._members
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or super().__eq__(tuple(other) if isinstance(other, list) else other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = tuple.__hash__
+
+
 class Trader:
     """Trades the tape from `first_step` on; earlier bars are history. The tape may grow between calls."""
 
@@ -77,7 +94,6 @@ class Trader:
         self.notes: list[str] = []
         self.is_replaying = False  # silences `Strategy.log`
         self.is_halted = False
-        self.calls_on_bars = has_on_bars(strategy)
         self.changed_orders: set[int] = set()  # their ids, once `watch_orders` is called
         self.bus = bus = BarBus(tape, strategy.timeframe)
         self.broker = broker = Broker(self.settings, tape, first_step)
@@ -85,11 +101,10 @@ class Trader:
         rules.listens_for = ON_FILL * overrides(strategy, "on_fill") | ON_REJECT * overrides(strategy, "on_reject")
         rules.has_periods = bus.aggregator is not None
 
-        self._moment = bus.moments_before(first_step)  # the next to deliver
-        seen = bus.shown.rows_before(self._moment)
+        seen = bus.shown.rows_before(bus.moments_before(first_step))
         broker.tables.assets["book"]["period"] = np.subtract(seen, 1)
         self.cursors = [
-            Cursor(slot, series.symbol, broker.state.assets[slot].position, restated(series, count - 1), count - 1)
+            Cursor(slot, series.symbol, broker.state.assets[slot].position, series, count - 1)
             for slot, (series, count) in enumerate(zip(bus.shown.series, seen, strict=True))
         ]
         self._scored_from: int | None = None  # until it is known, no cash earns interest
@@ -106,12 +121,15 @@ class Trader:
         self.info = RunInfo(tuple(tape.symbols), self.settings, bus.shown.bar_length, history_bars)
         self.indicators: list[IndicatorValues] = []
         self._longer_buses: dict[str, BarBus] = {}
-        self._focus = Focus(self.cursors[0])
-        self._listed: tuple[tuple[int, int], list[str]] = ((-1, -1), [])
-        self._route: Iterator[tuple[Cursor, ...]] = iter(())
+        self.focus = Focus(self.cursors)
+        self.focus.calls_on_bars = has_on_bars(strategy)
+        self._compiled: Any = None
+        self._listed = (-1, Symbols())
+        self._restated: dict[int, tuple[int, int]] = {}  # by slot: how many bars, and through which split
         self._routed = 0  # how long the tape was when the route was made
         self._splits: list[int] = []  # the steps still to come at which history is restated, last first
-        strategy._trader, strategy._broker, strategy._focus = self, broker, self._focus
+        self._restate(self.step)
+        strategy._trader, strategy._broker, strategy._focus = self, broker, self.focus
 
     @property
     def step(self) -> int:
@@ -131,13 +149,14 @@ class Trader:
         return self.ledger()
 
     def _needs_no_hooks(self, strategy: VectorStrategy) -> bool:
-        has_hooks = self.calls_on_bars or any(
+        has_hooks = self.focus.calls_on_bars or any(
             overrides(strategy, hook, VectorStrategy) for hook in HOOKS if hook != "on_bars"
         )
         return not (has_hooks or self.broker.account.order_count or self._split_steps())
 
     def start(self) -> None:
-        timeframe = self.strategy.timeframe
+        strategy = self.strategy
+        timeframe, is_compiled = strategy.timeframe, strategy.compiled is True
         with self._blame("in on_start"):
             self.strategy.on_start()
             if isinstance(self.strategy, VectorStrategy):
@@ -149,6 +168,11 @@ class Trader:
             raise UserError(f"{type(self.strategy).__name__}.warmup must be a count of bars, not {warmup!r}")
         if self.broker.account.order_count and self._scored_from is None:
             self._score_from(self.first_step)
+        if not (overrides(strategy, "on_bar") or self.focus.calls_on_bars):
+            raise NotImplementedError(f"{type(strategy).__name__} must define on_bar(self, bar) or on_bars(self, bars)")
+        self.focus.warmup = int(warmup)
+        if is_compiled and not isinstance(strategy, VectorStrategy):
+            self._compiled = runtime.compiled_strategy(self)
 
     def advance(self, until: int | None = None) -> None:
         """Trade the timestamps before step `until`, or all that the tape holds."""
@@ -158,17 +182,15 @@ class Trader:
                 self.take_bars()
                 if self._splits and self._splits[-1] == self.step + 1:
                     self._restate(self._splits.pop())
-                last = min(until, self._splits[-1] if self._splits else until) - 1
-                if self.bus.aggregator:
-                    self._trade_periods(last)
-                else:
-                    self._trade_bars(last)
+                self._trade(min(until, self._splits[-1] if self._splits else until) - 1)
 
     def stop(self) -> None:
         with self._blame("in on_stop"):
-            self._deliver()
-            if not self.is_halted:
-                self.strategy.on_stop()
+            if self._compiled and not self.is_halted:
+                self._compiled.deliver()
+            else:
+                loop.deliver(self._listener(), self.broker, self.focus)
+            self._listener().on_stop()
 
     def halt(self) -> None:
         """The strategy hears no more. Its open orders keep working, as they would on an exchange."""
@@ -179,13 +201,13 @@ class Trader:
 
     def watch_orders(self) -> None:
         """From now on, collect in `changed_orders` each order that is placed, trades, moves or ends."""
-        self.broker.state.settings.listens_for |= ON_CHANGE
+        self.broker.state.settings.tracks_changes = True
 
     def release(self) -> None:
         """Let go of the strategy, so that a finished run's arrays are freed at once and not at the next collection."""
         for indicator in self.indicators:
             del indicator.function
-        del self.strategy
+        del self.strategy, self._compiled
 
     def ledger(self) -> Ledger:
         """It begins at the first `on_bar`, since warm-up is history."""
@@ -206,21 +228,21 @@ class Trader:
         values = IndicatorValues(function, self.bus, self.cursors, self.look_ahead_check, source, slot, plot)
         values.update(self.step)
         self.indicators.append(values)
-        return Indicator(values, self._focus)
+        return Indicator(values, self.focus)
 
-    def listed(self) -> list[str]:
-        moment = (self.step, self._moment)
-        if self._listed[0] != moment:
-            self.broker.call(STEP)
-            assets, state = self.broker.tables.assets, self.broker.state
-            out = assets["instrument"]["is_watched"].tolist()
-            for slot in np.flatnonzero(assets["columns"]["delisting_step"] >= 0).tolist():
-                out[slot] = out[slot] or is_delisted(state, state.assets[slot])
-            self._listed = moment, [one.symbol for one in self.cursors if one.row >= 0 and not out[one.slot]]
+    def listed(self) -> Symbols:
+        state = self.broker.state
+        self.broker.call(STEP)
+        if self._listed[0] != state.listing_changes:
+            symbols = (one.symbol for one in self.cursors if is_listed(state, state.assets[one.slot]))
+            self._listed = state.listing_changes, Symbols(symbols)
         return self._listed[1]
 
     def moments_seen(self) -> int:
-        return self._moment if self.bus.aggregator else self.step + 1
+        if not self.bus.aggregator:
+            return self.step + 1
+        latest = [cursor.series.times[cursor.row] for cursor in self.cursors if cursor.row >= 0]
+        return int(self.bus.shown.times.searchsorted(max(latest), "right")) if latest else 0
 
     def first_called_row(self, slot: int) -> int:
         return max(self.bus.first_traded_row(slot, self.first_step), self.strategy.warmup)
@@ -243,12 +265,9 @@ class Trader:
         if self.broker.state.timeline.length != len(self.tape):
             self.broker.take_bars()
         self._splits = [step for step in self._split_steps() if step > self.step][::-1]
-        if self._splits or any(cursor.series is not self.bus.shown.series[cursor.slot] for cursor in self.cursors):
-            self._restate(self.step)
-        for indicator in self.indicators:
-            indicator.update(self.step)
+        self._restate(self.step)
         self._find_first_call()
-        self._route = self.bus.route(self.cursors, self.moments_seen())
+        self.focus.next_moment = self.bus.route(self.cursors, self.moments_seen()).__next__
         self._routed = len(self.tape)
 
     def _find_first_call(self) -> None:
@@ -276,117 +295,31 @@ class Trader:
     def _restate(self, step: int) -> None:
         """Put history and the indicators into the shares of the splits that are delivered by `step`."""
         for cursor, series in zip(self.cursors, self.bus.shown.series, strict=True):
-            rows = split_rows(series.columns())
-            if len(rows):
-                steps = self.bus.decision_steps(cursor.slot, rows)
-                if step in steps or len(series) != len(cursor.series) or cursor.series is series:
-                    cursor.series = restated(series, rows[steps <= step].max(initial=-1))
+            state = (len(series), self.bus.splits_through(cursor.slot, step)[0])
+            if self._restated.get(cursor.slot, (state[0], -1)) != state:
+                cursor.series, self._restated[cursor.slot] = restated(series, state[1]), state
         for indicator in self.indicators:
             indicator.update(step)
 
-    def _trade_bars(self, last: int) -> None:
-        """The strategy sees the broker's own bars. This is the loop that most runs spend their time in."""
-        broker, focus, account = self.broker, self._focus, self.broker.account
-        on_bar, warmup = self._on_bar(), self.strategy.warmup
-        listens = broker.state.settings.listens_for != 0
-        has_more_to_do = self.calls_on_bars or broker.state.settings.fills_at_close or listens
-        step = broker.now
-        for cursors in islice(self._route, last - step):
-            broker.now = step = step + 1
-            for cursor in cursors:
-                cursor.bar = next(cursor.coming)
-                cursor.row += 1
-            if step >= broker.wake:
-                broker.match()
-                if listens and account.notice_count:
-                    self._deliver()
-            for cursor in cursors:
-                if cursor.row >= warmup:
-                    focus.cursor = cursor
-                    on_bar(cursor.bar)
-            if has_more_to_do:
-                self._finish_moment(cursors)
+    def _trade(self, last: int) -> None:
+        due = None
+        if self.bus.aggregator:
+            due = self.bus.deliveries(self.bus.shown.times[self.moments_seen() :])
+            due = due[: due.searchsorted(2 * last, "right")]
+        if self._compiled and not self.is_halted:
+            self._compiled.trade(due, last)
+        elif due is None:
+            loop.trade_bars(self._listener(), self.broker, self.focus, last)
+        else:
+            loop.trade_periods(self._listener(), self.broker, self.focus, due.tolist(), last)
 
-    def _trade_periods(self, last: int) -> None:
-        """The strategy sees longer bars. One that ends in a gap comes just before the next timestamp is matched."""
-        broker, on_bar, warmup = self.broker, self._on_bar(), self.strategy.warmup
-        steps, prompt = self.bus.deliveries(self.bus.shown.times[self._moment :])
-        due = np.count_nonzero(steps + ~prompt <= last)
-        for step, is_prompt in zip(steps[:due].tolist(), prompt[:due].tolist(), strict=True):
-            self._match_through(step - is_prompt)
-            cursors = next(self._route)
-            self._moment += 1
-            broker.now = step
-            if step >= broker.wake:
-                broker.match()
-            if not is_prompt and broker.uses_sessions:
-                broker.call(END_SESSION)
-            for cursor in cursors:
-                cursor.bar = next(cursor.coming)
-                cursor.row += 1
-                broker.call(END_PERIOD, cursor.slot)
-            self._deliver()
-            if step >= self.first_step:  # or the period ended before the first traded bar
-                for cursor in cursors:
-                    if cursor.row >= warmup:
-                        self._focus.cursor = cursor
-                        on_bar(cursor.bar)
-                self._finish_moment(cursors)
-        self._match_through(last)
-
-    def _match_through(self, last: int) -> None:
-        """Timestamps that finish none of the strategy's bars. It still hears of each one's fills."""
-        broker = self.broker
-        listens = broker.state.settings.listens_for
-        while broker.now < last:
-            broker.now = min(max(broker.wake, broker.now + 1), last) if listens else last
-            if broker.now >= broker.wake:
-                broker.match()
-                self._deliver()
-                self._settle()
-
-    def _on_bar(self) -> Callable[[Bar], None]:
-        return (lambda bar: None) if self.is_halted else self.strategy.on_bar
-
-    def _finish_moment(self, cursors: tuple[Cursor, ...]) -> None:
-        if self.calls_on_bars and not self.is_halted:
-            warmup = self.strategy.warmup
-            if bars := {cursor.symbol: cursor.bar for cursor in cursors if cursor.row >= warmup}:
-                self._focus.cursor = self.cursors[self.broker.slots[next(iter(bars))]]
-                self.strategy.on_bars(bars)
-        self._settle()
-
-    def _settle(self) -> None:
-        """Fill this timestamp's targets if they trade at the close, and tell the strategy at once."""
-        broker = self.broker
-        if broker.state.settings.fills_at_close:
-            broker.match_close()
-            self._deliver()
-            broker.match_close()
-
-    def _deliver(self) -> None:
-        # Only those already waiting: a hook that trades at the close must not call itself for ever.
-        if not self.broker.account.notice_count:
-            return
-        notices = self.broker.take_notices()
-        self.changed_orders.update(order_id for kind, order_id, _ in notices if kind == ON_CHANGE)
-        for event in () if self.is_halted else self.broker.events(notices):
-            self._focus.cursor = self.cursors[self.broker.slots[event.symbol]]
-            if isinstance(event, Fill):
-                self.strategy.on_fill(event)
-            else:
-                self.strategy.on_reject(event)
+    def _listener(self) -> Strategy:
+        return Strategy() if self.is_halted else self.strategy
 
     def take_changed_orders(self) -> set[int]:
         """The ids of the orders that have changed since the last call."""
         changed, self.changed_orders = self.changed_orders, set()
-        if self.broker.account.notice_count:
-            notices = self.broker.tables.notices[: self.broker.account.notice_count]
-            changed.update(notices["order_id"][notices["kind"] == ON_CHANGE].tolist())
-            kept = notices[notices["kind"] != ON_CHANGE]
-            notices[: len(kept)] = kept
-            self.broker.account.notice_count = len(kept)
-        return changed
+        return changed.union(iter(lambda: take_change(self.broker.state), 0))
 
     @contextmanager
     def _blame(self, where: str | None) -> Iterator[None]:
@@ -394,6 +327,6 @@ class Trader:
             yield
         except Exception as error:
             time = self.tape.time_at(max(self.step, 0)) if len(self.tape) else None
-            where = where or f"at the {self._focus.cursor.symbol} bar of {time:%Y-%m-%d %H:%M:%S} UTC"
+            where = where or f"at the {self.focus.cursor.symbol} bar of {time:%Y-%m-%d %H:%M:%S} UTC"
             error.add_note(f"raised by {type(self.strategy).__name__} {where}")
             raise

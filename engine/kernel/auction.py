@@ -14,7 +14,7 @@ from engine.kernel.book import (
     end,
     enqueue,
     level,
-    notify,
+    note_change,
     rest,
     shelve,
     waiting,
@@ -26,7 +26,6 @@ from engine.kernel.margin import enforce_at_marks, stop_if_wiped_out
 from engine.kernel.sizing import aim, goal_of, wanted
 from engine.kernel.state import (
     AT_CLOSE,
-    ON_CHANGE,
     OPEN,
     OWN,
     REJECTED,
@@ -140,7 +139,7 @@ def _scale_basket(state: State) -> None:
                 if target.id:
                     target.amount /= needed
                     target.cause = SCALED
-                    notify(state, ON_CHANGE, target)
+                    note_change(state, target)
 
 
 def _open_weight(state: State, asset: Asset, at_close: int) -> Order:

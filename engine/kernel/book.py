@@ -11,7 +11,6 @@ from engine.kernel.state import (
     BUY,
     FOREVER,
     NEVER,
-    ON_CHANGE,
     ON_REJECT,
     OPEN,
     REJECTED,
@@ -77,7 +76,7 @@ def admit(state: State, asset: Asset, order: Order) -> None:
         order.older = asset.book.newest
         asset.book.newest = order.id
     _enter(state, asset, order)
-    notify(state, ON_CHANGE, order)
+    note_change(state, order)
 
 
 def end(state: State, order: Order, status: int, cause: int) -> None:
@@ -89,7 +88,7 @@ def end(state: State, order: Order, status: int, cause: int) -> None:
     order.status = status
     order.cause = cause
     order.end_step = account.step
-    notify(state, ON_CHANGE, order)
+    note_change(state, order)
     if status == REJECTED:
         notify(state, ON_REJECT, order)
 
@@ -110,6 +109,27 @@ def notify(state: State, kind: int, order: Order) -> None:
         notice.kind = kind
         notice.order_id = order.id
         notice.entry = account.entry_count - 1
+
+
+def drop_notices(state: State, count: int) -> None:
+    """The oldest, once they are delivered."""
+    state.account.notice_count -= count
+    for place in range(state.account.notice_count):
+        state.notices[place] = state.notices[place + count]
+
+
+def note_change(state: State, order: Order) -> None:
+    if state.settings.tracks_changes and not order.changed_before and not state.trial.is_running:
+        order.changed_before = state.account.changed if state.account.changed else -1
+        state.account.changed = order.id
+
+
+def take_change(state: State) -> int:
+    """The id of an order that has changed since it was last taken, or 0."""
+    order = state.orders[state.account.changed]
+    state.account.changed = max(order.changed_before, 0)
+    order.changed_before = 0
+    return order.id
 
 
 def newest_open(state: State, asset: Asset) -> int:

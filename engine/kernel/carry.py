@@ -2,8 +2,8 @@
 
 from typing import Final
 
-from engine.kernel.accounting import add_entry, best_price, exposure
-from engine.kernel.book import BUY_STOPS, end, newest_open, notify, older_open, refile_trail, shelve
+from engine.kernel.accounting import add_entry, best_price, exposure, strategy_row
+from engine.kernel.book import BUY_STOPS, end, newest_open, note_change, older_open, refile_trail, shelve
 from engine.kernel.execution import book_fill
 from engine.kernel.instrument import nearest_lot, round_limit, value_of
 from engine.kernel.legs import record_move
@@ -18,7 +18,6 @@ from engine.kernel.state import (
     INTEREST,
     LEG_UNITS,
     NEVER,
-    ON_CHANGE,
     SPLIT,
     TARGET_UNITS,
     Asset,
@@ -125,7 +124,7 @@ def _restate(state: State, asset: Asset, order: Order, ratio: float) -> None:
         shelve(state, asset, order, order.heap)
     if is_leg(order):
         refile_trail(state, asset, order)
-    notify(state, ON_CHANGE, order)
+    note_change(state, order)
 
 
 def _delist(state: State, asset: Asset) -> None:
@@ -142,3 +141,8 @@ def is_delisted(state: State, asset: Asset) -> bool:
     """In a paper run, a symbol's bars may resume after all. It can then be traded again."""
     step, bar = asset.columns.delisting_step, asset.bar
     return 0 <= step <= state.account.step and asset.columns.times[bar.row] < state.timeline.times[step]
+
+
+def is_listed(state: State, asset: Asset) -> bool:
+    """Whether the strategy has seen a bar of it, and can trade it."""
+    return strategy_row(state, asset) >= 0 and not asset.instrument.is_watched and not is_delisted(state, asset)

@@ -8,6 +8,7 @@ from engine.kernel.book import (
     approach,
     end,
     level,
+    note_change,
     notify,
     rest,
     save,
@@ -31,7 +32,6 @@ from engine.kernel.state import (
     LEG_UNITS,
     NEVER,
     NO_CAUSE,
-    ON_CHANGE,
     ON_FILL,
     REJECTED,
     VALUE,
@@ -103,7 +103,7 @@ def book_fill(
     if done:
         end(state, order, FILLED, order.cause)
     else:
-        notify(state, ON_CHANGE, order)
+        note_change(state, order)
     follow_fill(state, asset, order, before, price, maker)
 
 

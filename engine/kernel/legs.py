@@ -11,7 +11,7 @@ from engine.kernel.book import (
     end,
     enqueue,
     new_order,
-    notify,
+    note_change,
     refile_trail,
     rest,
     save,
@@ -23,7 +23,6 @@ from engine.kernel.state import (
     FILLED,
     GROUP_FILLED,
     LEG_UNITS,
-    ON_CHANGE,
     OPEN,
     OTHER_LEG_FILLED,
     POSITION_CLOSED,
@@ -171,7 +170,7 @@ def move_trailing_stops(state: State, asset: Asset) -> None:
             if stop.stop != before:
                 if asset.book.open_count <= MOST_TRAILS_RECORDED:
                     record_move(state, stop, 0.0, before)
-                notify(state, ON_CHANGE, stop)
+                note_change(state, stop)
                 rest(state, asset, stop)
         refile_trail(state, asset, stop)
         state.work += 5

@@ -16,7 +16,7 @@ from engine.kernel.book import (
     enqueue,
     new_order,
     newest_open,
-    notify,
+    note_change,
     older_open,
     refile_trail,
     set_reserved,
@@ -37,7 +37,6 @@ from engine.kernel.state import (
     LEG_UNITS,
     NEVER,
     NO_CAUSE,
-    ON_CHANGE,
     OPEN,
     PAUSED,
     REJECTED,
@@ -305,7 +304,7 @@ def amend(state: State, order: Order) -> int:
             return QTY_IS_FIXED
         order.sizing = LEG_UNITS if is_leg(order) else UNITS
         order.amount = request.qty - order.filled
-        notify(state, ON_CHANGE, order)
+        note_change(state, order)
     limit = order.limit if request.limit == ABSENT else round_limit(asset.instrument, order.side, request.limit)
     if request.stop != ABSENT and request.stop != order.stop and order.role == TRAIL:
         order.role = STOP_LOSS
@@ -325,7 +324,7 @@ def _reprice(state: State, asset: Asset, order: Order, limit: float, stop: float
     order.stop = stop
     order.rested = False
     shelve(state, asset, order, NEXT_OPEN)
-    notify(state, ON_CHANGE, order)
+    note_change(state, order)
     state.work += 10
 
 

@@ -104,7 +104,6 @@ SPLIT: Final = 5
 # The kinds of notice, as bits of `Settings.listens_for`.
 ON_FILL: Final = 1
 ON_REJECT: Final = 2
-ON_CHANGE: Final = 4  # an order was placed, traded, moved or ended
 
 # An argument that was left out. NaN and infinity cannot say so, since they are mistakes to report.
 ABSENT: Final = -sys.float_info.max
@@ -120,6 +119,7 @@ class Settings(Record):
     not_before: int  # a delayed order meets no bar that opened before this time
     interest_from: Int32  # the last step that pays and earns no interest
     listens_for: Int8
+    tracks_changes: bool  # whether to link the orders that are placed, trade, move or end
     fills_at_close: bool
     cash_only: bool  # nothing can ever be borrowed
     charges_interest: bool
@@ -274,9 +274,10 @@ class Order(Record):
     group: Int32  # the label of its oco group
     parent_id: Int32  # of a leg, its entry
     sibling_id: Int32
-    older: Int32  # the links of `OrderBook.newest`, `Position.exits` and `State.groups`
+    older: Int32  # the links of `OrderBook.newest`, `Position.exits`, `State.groups` and `Account.changed`
     older_exit: Int32
     older_in_group: Int32
+    changed_before: Int32  # -1 at the end of that list, and 0 outside it
     node: Int32  # its places in heaps
     expiry_node: Int32
     trail_node: Int32
@@ -370,6 +371,7 @@ class Account(Record):
     ambiguous_step: Int32
     ambiguous_bars: Int32
     session_end_step: Int32
+    changed: Int32  # the latest order to change, of those that the driver has yet to take
     # How much of each table is in use.
     order_count: Int32
     entry_count: Int32
@@ -462,6 +464,7 @@ class State(Record):
     move_room: Int32
     notice_room: Int32
     node_room: Int32
+    listing_changes: int  # it grows whenever a symbol may have been listed or delisted
     work: int  # roughly what the kernel has done, which tells when compiling it would pay
     assets: Pointer[Asset]
     orders: Pointer[Order]  # row 0 is a blank, which has ended

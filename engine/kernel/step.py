@@ -77,6 +77,7 @@ def _manage(state: State, action: int, asset: Asset) -> int:
     elif action == MATCH_CLOSE:
         match_close(state)
     elif action == END_PERIOD:
+        state.listing_changes += int(asset.book.period < 0)
         asset.book.period += 1
         asset.book.period_step = state.account.step
         _expire(state, asset, asset.book.period)
@@ -97,7 +98,7 @@ def has_room(state: State) -> bool:
         account.order_count + most < state.order_room
         and account.entry_count + most < state.entry_room
         and account.move_count + most < state.move_room
-        and account.notice_count + 4 * most < state.notice_room
+        and account.notice_count + most < state.notice_room
         and state.node_count + most < state.node_room
     )
 
@@ -190,11 +191,14 @@ def turn_to(state: State, now: int) -> None:
     account.step = now
     while timeline.event_steps[timeline.next_event] <= now:
         timeline.next_event += 1
+        state.listing_changes += 1
     for slot in range(state.asset_count):
         asset = state.assets[slot]
         bar, columns = asset.bar, asset.columns
         row = now if columns.rows == timeline.length else _last_row(asset, time, jump)
         if row > bar.row:
+            if bar.row < 0 or 0 <= columns.delisting_step <= now:
+                state.listing_changes += 1
             bar.step = now if columns.rows == timeline.length or columns.times[row] == time else NEVER
             bar.row = row
             bar.previous_close = columns.close[row - 1] if row else 0.0

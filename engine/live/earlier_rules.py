@@ -22,7 +22,7 @@ from engine.kernel.step import has_room, turn_to
 from engine.live import tapes
 from engine.live.messages import FillMessage, OrderMessage, Outcome
 
-_KEPT_RULES = ("not_before", "interest_from", "listens_for", "has_periods")
+_KEPT_RULES = ("not_before", "interest_from", "listens_for", "tracks_changes", "has_periods")
 # The strategy's calls and the booking of fills end these orders again by themselves.
 _FOLLOWING_CAUSES = (state.BY_STRATEGY, state.REPLACED, state.POSITION_CLOSED, state.OTHER_LEG_FILLED)
 

@@ -25,14 +25,17 @@ def in_new_shares(columns: dict[str, NDArray[Any]], factors: NDArray[np.float64]
     return columns | per_share | {"volume": columns["volume"] * factors}
 
 
-def restated(series: BarSeries, last_row: int) -> BarSeries:
-    """With the bars before each split, up to that of `last_row`, in the shares that it left."""
+def restated(series: BarSeries, last_row: int, later: float = 1.0) -> BarSeries:
+    """With the bars before each split, up to that of `last_row`, in the shares that it left.
+
+    `later` is the ratio of any splits since that these bars do not show yet.
+    """
     columns = series.columns()
     rows = split_rows(columns)
     rows = rows[rows <= last_row]
-    if not len(rows):
+    if not len(rows) and later == 1:
         return series
-    factors = np.ones(len(series))
+    factors = np.full(len(series), later)
     for row in rows:
         factors[:row] *= columns["split_ratio"][row]
     return BarSeries(series.symbol, in_new_shares(columns, factors))

@@ -45,3 +45,13 @@ def fills_of(result):
     fills = result.fills
     bars = result.equity.index.get_indexer(fills["time"]).tolist()
     return list(zip(bars, fills["side"], fills["qty"].round(8), fills["price"].round(8), strict=True))
+
+
+def assert_same_ledger(one, other):
+    """To the bit: every entry, and all that a user can see of each order."""
+    shown = ["id", "slot", "step", "end_step", "side", "role", "status", "cause", "amount", "limit", "stop", "filled"]
+    assert one.entries.tolist() == other.entries.tolist()
+    assert one.orders[shown].tolist() == other.orders[shown].tolist()
+    assert [one.labels[tag] for tag in one.orders["tag"]] == [other.labels[tag] for tag in other.orders["tag"]]
+    assert one.moves.tolist() == other.moves.tolist()
+    assert (one.final_equity, one.ambiguous_bars) == (other.final_equity, other.ambiguous_bars)

@@ -1,0 +1,464 @@
+"""Compiles a strategy's class: finds the code that its hooks reach, types its attributes, and explains what fails.
+
+Attributes are data, so every instance with the same code and types shares one compilation.
+"""
+
+import dis
+import hashlib
+import inspect
+import json
+import linecache
+import re
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from keyword import iskeyword
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.core import cgutils, ir
+from numba.core.compiler import CompilerBase, DefaultPassBuilder
+from numba.core.compiler_machinery import FunctionPass, register_pass
+from numba.core.errors import NumbaWarning, TypingError
+from numba.core.registry import cpu_target
+from numba.core.typed_passes import type_inference_stage
+from numba.core.typing.templates import AttributeTemplate
+from numba.core.untyped_passes import LiteralPropagationSubPipelinePass
+from numba.extending import (
+    infer_getattr,
+    intrinsic,
+    is_jitted,
+    lower_getattr,
+    lower_setattr,
+    overload_attribute,
+    overload_method,
+)
+
+from engine.compiled import api, handles, times
+from engine.compiled.functions import Options, helper, method
+from engine.compiled.handles import RUN
+from engine.compiled.jit import compile_cached, functions_of, source_digest
+from engine.core import loop
+from engine.core.runtime import compiled_folder
+from engine.core.strategy import Strategy
+from engine.errors import CompileError
+
+HOOKS = {"on_bar": api.Bar(), "on_bars": api.BARS, "on_fill": api.Fill(), "on_reject": api.Rejection()}
+# What an attribute may turn out to hold, if it starts as None or as a narrower number.
+_HELD = {
+    str(kind): kind
+    for plain in (types.boolean, types.int64, types.float64, types.unicode_type, api.Order(), api.Bar(), times.Time())
+    for kind in (plain, types.Optional(plain))
+}
+_LIBRARIES = sys.stdlib_module_names | {"numba", "numpy", "pandas", "scipy"}
+_WAY_OUT = "Move that to on_start or into an indicator, or remove compiled = True."
+
+for _function in functions_of(loop):
+    helper(_function, Options(inline=False))
+
+
+class Code:
+    """The methods and properties that a strategy's hooks reach, and a digest of all that they call and read."""
+
+    def __init__(self, kind: type[Strategy], calls_on_bars: bool) -> None:
+        self.kind: type = kind
+        self.members: dict[str, Any] = {}
+        self.names: set[str] = set()
+        self.stored: set[str] = set()  # the attributes that the hooks may set
+        self.keywords: set[str] = set()
+        self._parts: list[Any] = []
+        self._seen: set[int] = set()
+        for hook in HOOKS:
+            self.members[hook] = getattr(kind if calls_on_bars or hook != "on_bars" else Strategy, hook)
+            self._read(self.members[hook], set())
+        self.digest = hashlib.sha256(repr(self._parts).encode(errors="backslashreplace")).hexdigest()
+
+    def _read(self, value: Any, names: set[str]) -> None:
+        """`names` are those that the code which reached `value` uses."""
+        value = value.py_func if is_jitted(value) else value
+        if isinstance(value, np.ndarray):
+            self._parts.append((value.dtype, value.shape, hashlib.sha256(value.tobytes()).hexdigest()))
+        elif isinstance(value, tuple):
+            self._parts.append((type(value).__name__, getattr(value, "_fields", len(value))))
+            for item in value:
+                self._read(item, names)
+        elif isinstance(value, FunctionType) and _is_users(value):
+            self._parts.append(value.__qualname__)
+            if id(value) not in self._seen:
+                self._seen.add(id(value))
+                self._read_function(value)
+        elif isinstance(value, ModuleType | type) and _is_users(value):
+            for name in sorted(names):
+                if hasattr(value, name) and (key := hash((id(value), name))) not in self._seen:
+                    self._seen.add(key)
+                    self._read(inspect.getattr_static(value, name), names)
+        elif isinstance(value, staticmethod):
+            self._read(value.__func__, names)
+        else:
+            self._parts.append(re.sub(r" at 0x\w+", "", repr(value)))
+
+    def _read_function(self, function: FunctionType) -> None:
+        instructions, names, stored = _bytecode(function.__code__)
+        self._parts.append(instructions)
+        self.stored |= stored
+        for constant in function.__code__.co_consts:  # a call's keywords are a constant tuple
+            if isinstance(constant, tuple):
+                self.keywords |= {
+                    one for one in constant if isinstance(one, str) and one.isidentifier() and not iskeyword(one)
+                }
+        self._read(function.__defaults__, names)
+        for _, value in _outside_values(function):
+            self._read(value, names)
+        for name in sorted(names - self.names):
+            self.names.add(name)
+            member = inspect.getattr_static(self.kind, name, None)
+            if isinstance(member, FunctionType | property) and member is not vars(Strategy).get(name):
+                self.members.setdefault(name, member)
+                self._parts.append(name)
+                self._read(member.fget if isinstance(member, property) else member, names)
+
+
+@cache
+def _bytecode(code: CodeType) -> tuple[str, set[str], set[str]]:
+    """What it does, the names that it uses, and the attributes that it sets; with its comprehensions and lambdas."""
+    inner = [_bytecode(one) for one in code.co_consts if isinstance(one, CodeType)]
+    constants = [sorted(map(repr, one)) if isinstance(one, frozenset) else one for one in code.co_consts]
+    constants = [one for one in constants if not isinstance(one, CodeType)]
+    shape = (code.co_code, code.co_exceptiontable, code.co_names, code.co_varnames, code.co_argcount)
+    stored = {one.argval for one in dis.get_instructions(code) if one.opname == "STORE_ATTR"}
+    return (
+        repr((shape, constants, [one[0] for one in inner])),
+        set(code.co_names).union(*(one[1] for one in inner)),
+        stored.union(*(one[2] for one in inner)),
+    )
+
+
+def _outside_values(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    """The globals and the enclosing variables that it may read."""
+    for name in sorted(_bytecode(function.__code__)[1] & function.__globals__.keys()):
+        yield name, function.__globals__[name]
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # it has no value yet
+            yield name, cell.cell_contents
+
+
+def _is_users(value: Any) -> bool:
+    """numba knows some libraries' functions. The user's own are compiled along with the hooks."""
+    if isinstance(value, type):
+        return issubclass(value, Strategy)
+    module = (value.__name__ if isinstance(value, ModuleType) else value.__module__) or ""
+    return module.partition(".")[0] not in _LIBRARIES
+
+
+class Program:
+    """`entry(run, fields, due, last)` trades through step `last`, and gives the attributes' new values."""
+
+    def __init__(self, code: Code, fields: Mapping[str, Any], refused: Mapping[str, str], has_periods: bool, key: str):
+        self.code, self.fields, self.refused = code, dict(fields), refused
+        self.key = key
+        self._notes = compiled_folder() / f"{key}.json"
+        with suppress(OSError, ValueError):
+            self.fields |= {name: _HELD[held] for name, held in json.loads(self._notes.read_text()).items()}
+        self._failure: Exception | None = None
+        self._widened: dict[str, Any] = {}
+        with warnings.catch_warnings(action="ignore", category=NumbaWarning):
+            while not self._compile(has_periods):
+                self.fields |= self._widened
+        if self.fields != fields:
+            with suppress(OSError):
+                self._notes.write_text(
+                    json.dumps(
+                        {name: str(self.fields[name]) for name, held in fields.items() if held != self.fields[name]}
+                    )
+                )
+
+    def _compile(self, has_periods: bool) -> bool:
+        """False if an attribute has to hold more than its type so far can."""
+        self._failure, self._widened = None, {}
+        kind = self._self_type()
+        names = {"new_self": _new_self(kind), "fields_of": _fields_of(self._layout), "HAS_PERIODS": has_periods}
+        entry = FunctionType(_entry.__code__, _entry.__globals__ | names)
+        signature = (RUN, self._layout, types.int64[::1], types.int64)
+        name = self.code.kind.__name__
+        try:
+            self.entry = compile_cached(entry, signature, self.key, name, _nrt=True, nogil=True).entry_point
+        except Exception as error:
+            # A hook that fails for want of an attribute's type may be saved by another that sets it.
+            for hook, argument in () if self._widened else HOOKS.items():
+                with suppress(Exception):
+                    context = cpu_target.typing_context
+                    context.resolve_function_type(context.resolve_getattr(kind, hook), (argument,), {})
+            if not self._widened:
+                raise self._explained(self._failure or error) from None
+            return False
+        return True
+
+    def _self_type(self) -> Any:
+        program, fields = self, dict(self.fields)
+        owner: Any = type(f"Strategy_{self.key[-16:]}_{next(_ATTEMPTS)}", (api.Self,), {})
+        self._layout = types.Tuple([types.int64, *fields.values()])
+        self._copies: dict[int, Any] = {}
+
+        class Pipeline(CompilerBase):
+            def define_pipelines(self) -> list[Any]:
+                manager = DefaultPassBuilder.define_nopython_pipeline(self.state)
+                manager.add_pass_after(_CheckAssignments, LiteralPropagationSubPipelinePass)
+                manager.finalize()
+                self.state.program = program
+                return [manager]
+
+            def compile_extra(self, function: Any) -> Any:
+                try:
+                    return super().compile_extra(function)
+                except Exception as error:
+                    error.function = function  # type: ignore[attr-defined]
+                    program._failure = program._failure or error  # the innermost comes first
+                    raise
+
+        self._options = {
+            "pipeline_class": Pipeline,
+            "boundscheck": True,
+            "error_model": "python",
+            "no_cfunc_wrapper": True,
+        }
+
+        own = fields.keys() | self.refused.keys() | self.code.members.keys()
+        inherited = (api.READS.keys() | api.METHODS.keys()) - own
+
+        @infer_getattr
+        class Attributes(AttributeTemplate):
+            key = owner
+
+            def generic_resolve(self, kind: Any, name: str) -> Any:
+                return self.context.resolve_getattr(api.Base(), name) if name in inherited else fields.get(name)
+
+        for place, name in enumerate(fields, 1):
+            _lower_field(owner, self._layout, name, place)
+        for name in self.code.names.union(HOOKS) - fields.keys() - self.refused.keys():
+            member = self.code.members.get(name)
+            if member:
+                is_property = isinstance(member, property)
+                options = self._options | {"forceinline": name == "on_bar"}
+                register = overload_attribute if is_property else overload_method
+                register(owner, name, jit_options=options, strict=False)(
+                    _chooser_of(self._copy(member.fget if is_property else member))
+                )
+            elif name in api.READS:
+                _lower_read(owner, name)
+            elif name == "log":
+                method(owner, name)(api.log_method(self.code.keywords))
+        return owner()
+
+    def _copy(self, function: Any) -> Any:
+        """The function, with compiled twins of the user's functions that it calls."""
+        outside = dict(_outside_values(function))
+        cells = tuple(CellType(outside.get(name)) for name in function.__code__.co_freevars)
+        copy = FunctionType(function.__code__, dict(function.__globals__), None, function.__defaults__, cells)
+        copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
+        self._copies[id(function)] = numba.njit(**self._options)(copy)
+        names = _bytecode(function.__code__)[1]
+        for name, value in outside.items():
+            if name in function.__code__.co_freevars:
+                cells[function.__code__.co_freevars.index(name)].cell_contents = self._twin(value, names)
+            else:
+                copy.__globals__[name] = self._twin(value, names)
+        return copy
+
+    def _twin(self, value: Any, names: set[str], depth: int = 0) -> Any:
+        value = value.__func__ if isinstance(value, staticmethod) else value
+        if isinstance(value, FunctionType) and _is_users(value):
+            if id(value) not in self._copies:
+                self._copy(value)
+            return self._copies[id(value)]
+        if isinstance(value, ModuleType | type) and _is_users(value) and depth < 4:
+            twin = ModuleType(value.__name__)
+            for name in names:
+                if hasattr(value, name):
+                    setattr(twin, name, self._twin(inspect.getattr_static(value, name), names, depth + 1))
+            return twin
+        return value
+
+    def check_assignment(self, name: str, given: Any, where: Any) -> None:
+        """numba would cut a float down to an attribute that started as 0."""
+        held = self._widened.get(name, self.fields.get(name))
+        if held is None or given == held:
+            return
+        context = cpu_target.typing_context
+        both = context.unify_pairs(held, _plain(given))
+        if both == held or (isinstance(held, types.Array) and context.can_convert(given, held)):
+            return
+        if str(both) not in _HELD:
+            shown = "None" if held == types.none else held
+            raise TypingError(f"{api.ADVICE}self.{name} starts as {shown}, so it cannot hold this {given}", where)
+        self._widened[name] = both
+
+    def _explained(self, error: Exception) -> CompileError:
+        where, function = getattr(error, "loc", None), getattr(error, "function", self.code.members["on_bar"])
+        file, line = function.__code__.co_filename, function.__code__.co_firstlineno
+        if where and where.filename == file:
+            line = where.line
+        elif found := re.search(r"Raised from .*line (\d+)|, line (\d+)", str(error)):
+            line = int(found[1] or found[2])
+        source = linecache.getline(file, line).strip()
+        place = f"{file}, line {line}" + (f" (`{source}`)" if source else "")
+        return CompileError(f"{self.code.kind.__name__} cannot be compiled: {place}: {self._cause(error)}. {_WAY_OUT}")
+
+    def _cause(self, error: Exception) -> str:
+        text = re.sub(r"\x1b\[\d*m", "", str(error))
+        if found := re.search(f"{api.ADVICE}(.*)", text):
+            return found[1]
+        if found := re.search(
+            r"(?:Unknown attribute '|Cannot resolve setattr: \(Strategy_\w+\)\.)(\w+)'? (?:of type Strategy_|=)", text
+        ):
+            name = found[1]
+            unset = (
+                f"self.{name} is not set in on_start" if not hasattr(Strategy, name) else f"self.{name} needs Python"
+            )
+            return self.refused.get(name, unset)
+        for pattern, cause in _CAUSES.items():
+            if found := re.search(pattern, text):
+                return re.sub(r"\[\d+\]|_\w{16}_\d+|Literal\[\w+\]", "", cause.format(*found.groups()))[:200]
+        return "numba does not support what this line does"
+
+
+_CAUSES = {
+    r"Untyped global name 'super'": "super() is not supported; call the method as Base.method(self, ...)",
+    r"Untyped (?:global|FreeVar)? ?name '(\w+)'": "compiled code cannot use `{}`",
+    r"Unknown attribute '(\w+)' of type Module\(<module '([\w.]+)'": "compiled code cannot use {1}.{0}",
+    r"Unknown attribute '(\w+)' of type ([\w ]+)": "there is no `{}` on a compiled {}",
+    r"unexpected keyword argument '(\w+)'": "the call takes no keyword `{}`",
+    r"Cannot modify readonly array|setitem\(readonly": "history and indicators are read-only",
+    r"Cannot unify (.*) and (.*) for '([^.']*)": "`{2}` is a {0} in one place and a {1} in another",
+    r">>> ([^\n]*)": "numba has no {}",
+    r"unsupported opcode \((\w+)\)": "numba does not support this statement ({})",
+}
+_ATTEMPTS = iter(range(2**62))
+
+
+def _plain(kind: Any) -> Any:
+    """As Python would hold it."""
+    if isinstance(kind, types.Optional):
+        return types.Optional(_plain(kind.type))
+    kind = types.unliteral(kind)
+    return types.int64 if isinstance(kind, types.Integer) else types.float64 if isinstance(kind, types.Float) else kind
+
+
+def _chooser_of(function: Any) -> Any:
+    def choose(*arguments: Any, **keywords: Any) -> Any:
+        return function
+
+    choose.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
+    return choose
+
+
+@register_pass(mutates_CFG=False, analysis_only=True)
+class _CheckAssignments(FunctionPass):
+    """Types as much of a function as it can, to learn what is stored in the strategy's attributes."""
+
+    _name = "candlebus_check_assignments"
+
+    def __init__(self) -> None:
+        FunctionPass.__init__(self)
+
+    def run_pass(self, state: Any) -> bool:
+        stores = [one for block in state.func_ir.blocks.values() for one in block.find_insts(ir.SetAttr)]
+        if stores:
+            context, target = state.typingctx, state.targetctx
+            known = type_inference_stage(context, target, state.func_ir, state.args, None, raise_errors=False).typemap
+            for store in stores:
+                owner, given = known.get(store.target.name), known.get(store.value.name, types.unknown)
+                if isinstance(owner, api.Self) and given != types.unknown:
+                    state.program.check_assignment(store.attr, given, store.loc)
+                elif isinstance(owner, handles.Handle) and not isinstance(owner, api.Self):
+                    raise TypingError(f"{api.ADVICE}`{store.attr}` cannot be set; amend() changes an order", store.loc)
+        if state.program._widened:
+            raise TypingError("an attribute needs a wider type")
+        return False
+
+
+def _field_address(context: Any, builder: Any, layout: Any, strategy: Any, place: int) -> Any:
+    fields = builder.inttoptr(builder.extract_value(strategy, 1), context.get_value_type(layout).as_pointer())
+    return cgutils.gep_inbounds(builder, fields, 0, place)
+
+
+def _lower_read(owner: Any, name: str) -> None:
+    @lower_getattr(owner, name)
+    def get(context: Any, builder: Any, kind: Any, strategy: Any) -> Any:
+        return context.get_getattr(api.Base(), name)(context, builder, api.Base(), strategy, name)
+
+
+def _lower_field(owner: Any, layout: Any, name: str, place: int) -> None:
+    @lower_getattr(owner, name)
+    def get(context: Any, builder: Any, kind: Any, strategy: Any) -> Any:
+        value = builder.load(_field_address(context, builder, layout, strategy, place))
+        context.nrt.incref(builder, layout[place], value)
+        return value
+
+    @lower_setattr(owner, name)
+    def store(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _field_address(context, builder, layout, values[0], place)
+        old = builder.load(address)
+        context.nrt.incref(builder, layout[place], values[1])
+        builder.store(values[1], address)
+        context.nrt.decref(builder, layout[place], old)
+
+
+def _new_self(kind: Any) -> Any:
+    """The attributes live on the stack of `_entry`."""
+
+    def typer(context: Any, run: Any, fields: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            context.nrt.incref(builder, fields, values[1])
+            address = builder.ptrtoint(cgutils.alloca_once_value(builder, values[1]), cgutils.intp_t)
+            return cgutils.make_anonymous_struct(builder, [values[0], address, address.type(0)])
+
+        return kind(run, fields), lower
+
+    return intrinsic(typer)
+
+
+def _fields_of(layout: Any) -> Any:
+    def typer(context: Any, strategy: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            address = builder.extract_value(values[0], 1)
+            return builder.load(builder.inttoptr(address, context.get_value_type(layout).as_pointer()))
+
+        return layout(strategy), lower
+
+    return intrinsic(typer)
+
+
+# Each program compiles `_entry` with its own values of these.
+new_self: Any = None
+fields_of: Any = None
+HAS_PERIODS = False
+ONLY_DELIVER = -2  # as `last`
+
+
+def _entry(run: Any, fields: Any, due: Any, last: int) -> Any:
+    strategy = new_self(run, fields)
+    if last == ONLY_DELIVER:
+        loop.deliver(strategy, run, run)
+    elif HAS_PERIODS:
+        loop.trade_periods(strategy, run, run, due, last)
+    else:
+        loop.trade_bars(strategy, run, run, last)
+    return fields_of(strategy)
+
+
+_programs: dict[str, Program] = {}
+
+
+def program_for(code: Code, fields: Mapping[str, Any], refused: Mapping[str, str], has_periods: bool) -> Program:
+    """`fields` are the attributes' types, and `refused` says why each other attribute that the code names is none."""
+    sources = source_digest(api, handles, times, loop, inspect.getmodule(Program))
+    facts = (sources, code.digest, [(name, str(kind)) for name, kind in fields.items()], sorted(refused), has_periods)
+    key = f"strategy-{hashlib.sha256(repr(facts).encode(errors='backslashreplace')).hexdigest()[:24]}"
+    if key not in _programs:
+        _programs[key] = Program(code, fields, refused, has_periods, key)
+    return _programs[key]
