@@ -1,8 +1,9 @@
 PYTHON ?= python3
+LOWEST ?= .venv-lowest
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint wheel-check bench
+.PHONY: demo test lint wheel-check lowest bench
 
 demo: .venv/has-engine
 	$(BIN)/python -m engine.backtest configs/sp500.toml
@@ -18,6 +19,10 @@ lint: .venv/has-test
 
 wheel-check: .venv/has-test
 	$(BIN)/python .ci/check_wheel.py
+
+# TESTS narrows the run, as in `make lowest TESTS=tests/data`.
+lowest:
+	$(PYTHON) .ci/check_lowest.py $(LOWEST) $(TESTS)
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks.peers

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from engine.result import Result
     from engine.simulation import run
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Bar",
     "Count",
