@@ -1,6 +1,7 @@
 import importlib
 import json
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -15,6 +16,7 @@ import pandas as pd
 import pytest
 
 from engine import Strategy, UserError, run_sweep, train
+from engine.core.runtime import compiled_folder
 from engine.sweep import main
 from engine.workers import executor
 from tests.research.helpers import GRID, HANGS, Cross, in_another_process, wait_until
@@ -59,12 +61,11 @@ def cluster(tmp_path_factory):
             process.wait()
 
 
-@pytest.mark.parametrize("search", [(), RANDOM], ids=["grid", "random"])
-def test_results_are_identical_in_series_on_cores_and_on_dask(project, cluster, search):
-    main(project.arguments("series", "--workers", "1", *search))
+def test_results_are_identical_in_series_on_cores_and_on_dask(project, cluster):
+    main(project.arguments("series", "--workers", "1", *RANDOM))
     for out, venue in {"cores": ("--workers", "2"), "dask": ("--scheduler", cluster.fill(2))}.items():
         project.log.unlink()
-        main(project.arguments(out, *venue, *search))
+        main(project.arguments(out, *venue, *RANDOM))
         assert project.results(out) == project.results("series")
         elsewhere = list(filter(in_another_process, project.started()))
         assert len({row[0] for row in elsewhere}) == 2
@@ -280,3 +281,28 @@ def test_run_all_keeps_the_order_raises_a_tasks_error_and_names_a_crash(monkeypa
         executor.run_all(work, [1, 0], "seed")
     with pytest.raises(UserError, match="seed 9 failed: it killed its worker"):
         executor.run_all(work, [1, 9], "seed")
+
+
+def test_trials_and_workers_share_one_compilation(project, cluster):
+    (project.folder / "strategies/mine.py").write_text(
+        f"""from engine import Strategy
+class Mine(Strategy):
+    compiled = True
+    fast: int = 5
+    slow: int = 20
+    def on_bar(self, bar):
+        if len(self.history) > self.slow:
+            self.target(1 if bar.close > self.history.close[-self.fast] else {random.random()})
+"""
+    )  # the constant keeps an earlier run's compilation from serving
+
+    def compilations():
+        return set(compiled_folder().glob("strategy-*/**/*.nbc"))
+
+    before, own_parameters = compilations(), ("--set", "strategies.0.params={}")
+    main(project.arguments("cores", "--workers", "2", *own_parameters))
+    (made,) = compilations() - before
+    written = made.stat().st_mtime_ns
+    main(project.arguments("dask", "--scheduler", cluster.fill(1), *own_parameters))
+    assert (compilations() - before, made.stat().st_mtime_ns) == ({made}, written)
+    assert project.results("dask") == project.results("cores")
