@@ -27,6 +27,11 @@ def convert(values: object, kind: type[T], where: str = "") -> T:
         raise UserError(f"{key}: {problem}" if key else problem) from None
 
 
+def as_builtin(value: Any) -> Any:
+    """A numpy scalar as Python's own, which is all that msgspec takes."""
+    return value.item() if getattr(value, "shape", None) == () else value
+
+
 def _keys_at(info: Any, steps: list[str]) -> list[str]:
     if isinstance(info, msgspec.inspect.UnionType):
         return [key for option in info.types for key in _keys_at(option, steps)]

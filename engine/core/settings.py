@@ -18,7 +18,7 @@ from engine.kernel.state import FOREVER, Instrument, Settings
 from engine.market.series import BarSeries, as_datetime
 from engine.market.tape import Tape
 from engine.market.timeframes import HOUR
-from engine.schema import convert
+from engine.schema import as_builtin, convert
 
 DEFAULT_FEE = 0.0005
 _PERPETUAL_MARGIN = 0.005
@@ -153,7 +153,7 @@ def _plain(value: Any) -> Any:
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, GapFillByMarket):
         return value.value
-    return value.item() if hasattr(value, "item") else value
+    return as_builtin(value)
 
 
 def settle(settings: BrokerSettings, tape: Tape) -> BrokerSettings:

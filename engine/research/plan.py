@@ -20,10 +20,10 @@ from engine.errors import UserError, did_you_mean
 from engine.market.tape import Tape
 from engine.research.constraints import parse_constraint
 from engine.research.settings import SweepSettings, WalkForwardSettings
-from engine.research.space import Axis, Point, as_builtin, make_axis, values_at
+from engine.research.space import Axis, Point, make_axis, values_at
 from engine.research.trial import FIGURES, Objective, TrialRunner
 from engine.research.tunables import Idle, Swept, Tunable, Window, configured_tunable, suggested_sweep, tunable_of
-from engine.schema import convert
+from engine.schema import as_builtin, convert
 from engine.simulation import simulate
 from engine.workers.executor import Workers
 from engine.workers.fingerprint import digest

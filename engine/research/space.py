@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
 import msgspec
-import numpy as np
 from msgspec import Meta
 
 from engine.errors import UserError
 from engine.research.settings import MAX_TRIALS
-from engine.schema import convert
+from engine.schema import as_builtin, convert
 from engine.terminal import printable
 
 # A place on each axis: an index into its values, or a share of the way along a span.
@@ -110,10 +109,6 @@ def _number_kinds(hint: Any) -> set[type]:
         return {hint}
     options = get_args(hint)[:1] if get_origin(hint) is Annotated else get_args(hint)
     return {kind for option in options for kind in _number_kinds(option)}
-
-
-def as_builtin(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else value
 
 
 def plain(value: Any) -> str | int | float | bool | None:

@@ -30,12 +30,12 @@ from engine.report.text import comparison_text
 from engine.research import text
 from engine.research.plan import Bars, Constraint, Execution, SweepPlan, execution_of_keywords, plan_of_keywords
 from engine.research.settings import WalkForwardSettings
-from engine.research.space import as_builtin, value_text
+from engine.research.space import value_text
 from engine.research.study import Study, param_columns, run_studies
 from engine.research.trial import Objective
 from engine.research.tunables import Idle, Swept
 from engine.result import Result
-from engine.schema import convert
+from engine.schema import as_builtin, convert
 from engine.terminal import counted, figure, table, wrapped
 
 _PRINTED_FOLDS = 30
