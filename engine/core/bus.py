@@ -83,6 +83,8 @@ class BarBus:
 
     def first_traded_row(self, slot: int, step: int) -> int:
         """The first of a symbol's bars that the strategy is called on, in a run that starts at `step`."""
+        if not step:
+            return 0
         series, time = self.shown.series[slot], self.tape.times[step : step + 1]
         if not len(time):
             return len(series)

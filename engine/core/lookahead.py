@@ -18,7 +18,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from engine.errors import LookAheadError, UserError
-from engine.market.series import EVENTS, FIELDS, BarSeries
+from engine.market.series import EVENTS, FIELDS, BarSeries, read_only
 from engine.market.tape import Tape
 
 BarFunction = Callable[[pd.DataFrame], Any]
@@ -73,9 +73,7 @@ def as_values(function: BarFunction, output: Any, index: pd.Index) -> NDArray[An
             values = np.where(pd.isna(values), np.nan, values).astype(np.float64)
         except (TypeError, ValueError):
             raise UserError(f"{_name(function)} must give numbers or booleans, not {values.flat[-1]!r}") from None
-    values = values.view() if values.flags.aligned else values.copy()
-    values.flags.writeable = False
-    return values
+    return read_only(values)
 
 
 def check_look_ahead(
@@ -232,7 +230,7 @@ def _differences(real: NDArray[Any], other: NDArray[Any]) -> NDArray[np.intp]:
     return np.argwhere(~np.isclose(other, real, rtol=tolerance, atol=tolerance * scale, equal_nan=True))
 
 
-def changes_of(series: NDArray[Any]) -> NDArray[np.intp]:
+def _changes_of(series: NDArray[Any]) -> NDArray[np.intp]:
     """The rows whose value is not the previous row's. NaN after NaN is no change."""
     changes = np.flatnonzero(series[1:] != series[:-1]) + 1
     if series.dtype.kind == "f" and (missing := np.isnan(series[changes])).any():
@@ -245,9 +243,9 @@ def _quick_probes(values: NDArray[Any], first: int, thorough: bool) -> list[Prob
     series = values.reshape(len(values), -1)[first:-1, -1]
     if not len(series):
         return []
-    changes = changes_of(series[:_CHEAP_ROWS])
+    changes = _changes_of(series[:_CHEAP_ROWS])
     if not len(changes):
-        changes = changes_of(series)[:1]
+        changes = _changes_of(series)[:1]
     start = int(changes[0]) if len(changes) else len(series[:_CHEAP_ROWS]) - 1
     early = np.nan_to_num(series[start : start + _CHEAP_ROWS])
     high, low = (first + start + _in_longest_run(early == level) for level in (early.max(), early.min()))
@@ -318,7 +316,7 @@ def _telling_cuts(values: NDArray[Any], close: NDArray[np.float64]) -> Iterator[
     with np.errstate(all="ignore"):
         moves = [close.take(rows + horizon, mode="clip") / close[:-1] - 1 for horizon in _HORIZONS]
         for series in values.reshape(len(values), -1)[:, -4:].T.astype(np.float64):
-            if len(changes := changes_of(series[:-1])):
+            if len(changes := _changes_of(series[:-1])):
                 lives = np.diff(changes, append=len(rows))
                 brief = changes[lives == lives.min()]
                 kinks = _highest(changes, np.abs(2 * series[changes] - series[changes - 1] - series[changes + 1]))

@@ -8,7 +8,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from engine.core.indicators import Indicator
-from engine.core.lookahead import changes_of
 from engine.core.strategy import Strategy
 from engine.errors import UserError
 from engine.kernel.state import TARGET_UNITS, TARGET_WEIGHT
@@ -60,14 +59,18 @@ def follow_targets(strategy: VectorStrategy) -> None:
             first = trader.first_called_row(slot)
             rows = first + _changed_rows(values[first:])
             steps.append(trader.bus.decision_steps(slot, rows))
-            slots.append(np.full(len(rows), slot))
-            amounts.append(checked_targets(strategy, values[rows].astype(np.float64)))
-    in_time = np.argsort(np.concatenate(steps), kind="stable") if len(steps) > 1 else slice(None)
-    columns = [np.concatenate(column)[in_time] for column in (steps, slots, amounts)]
+            slots.append(slot)
+            amounts.append(values[rows])
+    all_steps, all_slots = np.concatenate(steps), np.repeat(slots, list(map(len, steps)))
+    all_amounts = checked_targets(strategy, np.concatenate(amounts, dtype=np.float64))
+    last = len(trader.tape) - 1
+    # In the narrowest type, since numpy sorts 16 bits by radix.
+    in_time = all_steps.astype(np.min_scalar_type(last)).argsort(kind="stable") if len(steps) > 1 else slice(None)
     sizing = TARGET_WEIGHT if strategy.sizing == "weight" else TARGET_UNITS
-    trader.broker.follow(sizing, columns[0], columns[1], columns[2], len(trader.tape) - 1)
+    trader.broker.follow(sizing, all_steps[in_time], all_slots[in_time], all_amounts[in_time], last)
 
 
 def _changed_rows(values: NDArray[Any]) -> NDArray[np.intp]:
-    rows = np.append(0, changes_of(values))[: len(values)]
-    return rows[~np.isnan(values[rows])] if values.dtype.kind == "f" else rows
+    is_new = values == values  # not NaN
+    is_new[1:] &= values[1:] != values[:-1]
+    return is_new.nonzero()[0]  # type: ignore[no-any-return]

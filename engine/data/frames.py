@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import UTC
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,10 @@ from engine.data.settings import read_options
 from engine.data.table import Table, make_column
 from engine.data.validation import all_valid
 from engine.errors import UserError
-from engine.market.series import FIELDS, microseconds
-from engine.market.timeframes import DAY
+from engine.market.series import FIELDS, arrays_of, microseconds
+from engine.market.timeframes import DAY, off_midnight
 
+_FLOAT = np.dtype(np.float64)
 _NEARLY_A_DAY = np.timedelta64(23, "h")
 
 
@@ -74,23 +76,23 @@ def _is_clean(frame: pd.DataFrame) -> bool:
         return False
     if any(role_of(str(name))[0] in ("adj_close", "symbol", *EVENTS) for name in names[5:]):
         return False
-    columns = [frame[field] for field in FIELDS]
-    if not all(column.dtype == np.dtype("float64") for column in columns):
+    columns = list(islice(arrays_of(frame), len(FIELDS)))
+    if not all(isinstance(column, np.ndarray) and column.dtype == _FLOAT for column in columns):
         return False
     # An index cannot change, so pandas remembers these answers between runs.
     if not (index.is_monotonic_increasing and index.is_unique) or _has_wrong_dates(index):
         return False
-    return all_valid(*(column.to_numpy() for column in columns))
+    return all_valid(*columns)
 
 
 def _has_wrong_dates(index: pd.DatetimeIndex) -> bool:
-    head = index.to_numpy(f"M8[{index.unit}]")[:2]
+    head = index.values[:2]
     if np.isnat(head[0]):
         return True
     if len(head) < 2 or head[1] - head[0] < _NEARLY_A_DAY:
         return False
     times = microseconds(index)
-    return bool((times % DAY).any()) and starts_the_evening_before(times) and bar_length(times) == DAY
+    return off_midnight(times) and starts_the_evening_before(times) and bar_length(times) == DAY
 
 
 def _as_table(frame: pd.DataFrame, name: str) -> Table:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from itertools import accumulate, chain, repeat
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -16,6 +17,8 @@ FIELDS = ("open", "high", "low", "close", "volume")
 EVENTS = ("funding", "mark", "cash_dividend", "split_ratio")  # the other columns that the broker reads
 EPOCH = datetime.fromtimestamp(0, UTC)
 _CHUNK = 2048
+_TIMES_AND_FIELDS = itemgetter("times", *FIELDS)
+_MICROSECONDS = np.dtype("M8[us]")
 _TIME = pd.DatetimeTZDtype("us", UTC)
 
 
@@ -33,8 +36,7 @@ class Column:
     """A read-only array that grows at the end, in amortised constant time."""
 
     def __init__(self, values: NDArray[Any]) -> None:
-        self._buffer = values if values.flags.aligned else values.copy()  # as a memoryview needs
-        self._publish(len(values))
+        self._buffer = self.values = read_only(values)
 
     def extend(self, values: NDArray[Any]) -> None:
         if not len(values):
@@ -44,11 +46,7 @@ class Column:
             self._buffer = np.empty(needed + needed // 4 + 64, self._buffer.dtype)
             self._buffer[:used] = self.values
         self._buffer[used:needed] = values
-        self._publish(needed)
-
-    def _publish(self, count: int) -> None:
-        self.values = self._buffer[:count]
-        self.values.flags.writeable = False
+        self.values = read_only(self._buffer[:needed])
 
 
 class BarSeries:
@@ -63,9 +61,9 @@ class BarSeries:
 
     def __init__(self, symbol: str, columns: Mapping[str, NDArray[Any]], frame: pd.DataFrame | None = None) -> None:
         self.symbol = symbol
-        self._columns = {name: Column(values) for name, values in columns.items()}
+        self._growing: dict[str, Column] = {}  # made when it is first extended
         self._frame = frame
-        self._publish()
+        self._publish({name: read_only(values) for name, values in columns.items()})
 
     @classmethod
     def of(cls, symbol: str, frame: pd.DataFrame) -> "BarSeries":
@@ -78,14 +76,15 @@ class BarSeries:
 
     def columns(self, first: int = 0, last: int | None = None) -> dict[str, NDArray[Any]]:
         if not first and last is None:
-            return {name: column.values for name, column in self._columns.items()}
-        return {name: column.values[first:last] for name, column in self._columns.items()}
+            return self._columns.copy()
+        return {name: values[first:last] for name, values in self._columns.items()}
 
     def extend(self, columns: Mapping[str, NDArray[Any]]) -> None:
-        for name, column in self._columns.items():
+        self._growing = self._growing or {name: Column(values) for name, values in self._columns.items()}
+        for name, column in self._growing.items():
             column.extend(columns[name])
         self._frame = None
-        self._publish()
+        self._publish({name: column.values for name, column in self._growing.items()})
 
     def frame(self) -> pd.DataFrame:
         """The bars as `indicator` functions get them, with any columns of the user's own."""
@@ -114,9 +113,15 @@ class BarSeries:
         prices = (getattr(self, name)[first:].data for name in FIELDS)
         return map(Bar, repeat(self.symbol), times, *prices)
 
-    def _publish(self) -> None:
-        for name in ("times", *FIELDS):
-            setattr(self, name, self._columns[name].values)
+    def _publish(self, columns: dict[str, NDArray[Any]]) -> None:
+        self._columns = columns
+        self.times, self.open, self.high, self.low, self.close, self.volume = _TIMES_AND_FIELDS(columns)
+
+
+def read_only(values: NDArray[Any]) -> NDArray[Any]:
+    values = values.view() if values.flags.aligned else values.copy()  # as a memoryview needs
+    values.setflags(write=False)
+    return values
 
 
 @lru_cache(maxsize=32)
@@ -133,12 +138,20 @@ def _gaps(times: NDArray[np.int64]) -> Iterable[timedelta]:
 
 def columns_of(frame: pd.DataFrame) -> dict[str, NDArray[Any]]:
     columns: dict[str, NDArray[Any]] = {"times": microseconds(frame.index)}
-    return columns | {str(name): values.to_numpy() for name, values in frame.items() if name != "times"}
+    for name, values in zip(frame.columns.tolist(), arrays_of(frame), strict=True):
+        if name != "times":
+            columns[str(name)] = values if isinstance(values, np.ndarray) else values.to_numpy()
+    return columns
+
+
+def arrays_of(frame: pd.DataFrame) -> Iterator[Any]:
+    """Each column as pandas holds it, only to be read. Making a Series of each would take twenty times as long."""
+    return frame._iter_column_arrays()  # type: ignore[operator, no-any-return]
 
 
 def microseconds(index: pd.Index) -> NDArray[np.int64]:
     """Since 1970, in UTC; with no copy if the index is in microseconds."""
-    return index.to_numpy("M8[us]").view(np.int64)
+    return np.asarray(index.values, _MICROSECONDS).view(np.int64)
 
 
 def time_index(times: NDArray[np.int64]) -> pd.DatetimeIndex:

@@ -21,7 +21,7 @@ from engine.market.calendars import (
     trades_through_weekends,
 )
 from engine.market.series import BarSeries, Column, as_datetime, time_index
-from engine.market.timeframes import DAY, MONTH, WEEK, bar_ends
+from engine.market.timeframes import DAY, MONTH, WEEK, bar_ends, off_midnight
 
 _DELISTED_AFTER = 14 * DAY
 _SET_A_CALENDAR = "set `calendar`, such as 'XNYS' or '24/7', or `day_start`, such as '17:00 America/New_York'"
@@ -39,12 +39,13 @@ class Tape:
     ) -> None:
         self.series = series
         self.symbols = [one.symbol for one in series]
-        self.bar_length = common_bar_length(series) if bar_length is None else bar_length
+        unlike = [series[place] for place in _unlike([one.times for one in series])]
+        self.bar_length = common_bar_length(unlike) if bar_length is None else bar_length
         self.notes = notes or []
         self.watched = frozenset(watch)  # seen, and never traded
         self.calendar = calendar
         self.joined_columns: frozenset[str] = frozenset()  # other series, each as it stood at the bar's close
-        self._timeline = Column(_union([one.times for one in series]))
+        self._timeline = Column(_union([one.times for one in unlike]))
         self.times: NDArray[np.int64] = self._timeline.values
         self._pinned: dict[str, int] = {}  # when symbols were delisted, whatever later bars show
         self._by_step: dict[str, Column] = {}
@@ -75,7 +76,7 @@ class Tape:
         )
         tape.joined_columns = frozenset(name for frame in frames.values() for name in frame.attrs.get("joined", ()))
         offsets = [int(frame.attrs.get("day_offset", 0)) for frame in frames.values()]
-        if tape.bar_length >= DAY and len(frames) > 1 and (any(offsets) or (tape.times % DAY).any()):
+        if tape.bar_length >= DAY and len(frames) > 1 and (any(offsets) or off_midnight(tape.times)):
             check_day_starts(tape.series, offsets, tape.bar_length, tape.watched)
         overlap = find_overlap(tape.series, tape.times, tape.bar_length)
         if overlap and tape.bar_length >= DAY:
@@ -268,9 +269,16 @@ def checked_watch(watch: Iterable[str] | None, symbols: list[str]) -> frozenset[
     return frozenset(map(str, names))
 
 
+def _unlike(times: list[NDArray[np.int64]]) -> list[int]:
+    """The places of those that do not repeat the first of their length, as most of one market's symbols do."""
+    firsts: dict[int, int] = {}
+    return [
+        place
+        for place, one in enumerate(times)
+        if (first := firsts.setdefault(len(one), place)) == place or (one != times[first]).any()
+    ]
+
+
 def _union(times: list[NDArray[np.int64]]) -> NDArray[np.int64]:
-    if not times:
-        return np.empty(0, np.int64)
-    longest = max(times, key=len)
-    others = [one for one in times if one is not longest and not np.array_equal(one, longest)]
-    return np.unique(np.concatenate([longest, *others])) if others else longest
+    unlike = [times[place] for place in _unlike(times)]
+    return unlike[0] if len(unlike) == 1 else np.unique(np.concatenate([np.empty(0, np.int64), *unlike]))

@@ -54,6 +54,11 @@ def bar_ends(times: NDArray[np.int64], length: int) -> NDArray[np.int64]:
     return period_start(times, length, later=1) if length == MONTH else times + length
 
 
+def off_midnight(times: NDArray[np.int64]) -> bool:
+    """Whether any is not at midnight in UTC."""
+    return bool((times // DAY * DAY != times).any())  # numpy divides by a constant quicker than it takes a remainder
+
+
 def on_weekend(times: NDArray[np.int64]) -> NDArray[np.bool_]:
     return (times - _FIRST_MONDAY) % WEEK >= 5 * DAY
 
