@@ -86,7 +86,7 @@ def _is_clean(frame: pd.DataFrame) -> bool:
 
 
 def _has_wrong_dates(index: pd.DatetimeIndex) -> bool:
-    head = index.values[:2]
+    head = index.asi8[:2].view(f"M8[{index.unit}]")
     if np.isnat(head[0]):
         return True
     if len(head) < 2 or head[1] - head[0] < _NEARLY_A_DAY:

@@ -18,7 +18,6 @@ EVENTS = ("funding", "mark", "cash_dividend", "split_ratio")  # the other column
 EPOCH = datetime.fromtimestamp(0, UTC)
 _CHUNK = 2048
 _TIMES_AND_FIELDS = itemgetter("times", *FIELDS)
-_MICROSECONDS = np.dtype("M8[us]")
 _TIME = pd.DatetimeTZDtype("us", UTC)
 
 
@@ -151,7 +150,9 @@ def arrays_of(frame: pd.DataFrame) -> Iterator[Any]:
 
 def microseconds(index: pd.Index) -> NDArray[np.int64]:
     """Since 1970, in UTC; with no copy if the index is in microseconds."""
-    return np.asarray(index.values, _MICROSECONDS).view(np.int64)
+    if isinstance(index, pd.DatetimeIndex) and index.unit == "us":
+        return index.asi8
+    return index.to_numpy("M8[us]").view(np.int64)
 
 
 def time_index(times: NDArray[np.int64]) -> pd.DatetimeIndex:
