@@ -1,4 +1,4 @@
-"""The callback workloads beside raptorbt and backtesting.py, each timed through to its final equity.
+"""The callback workloads beside raptorbt and backtesting.py, each timed through to its summary.
 
 python -m benchmarks.callbacks [BARS]
 """
@@ -6,9 +6,10 @@ python -m benchmarks.callbacks [BARS]
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import redirect_stderr
 from io import StringIO
+from typing import NamedTuple
 
 os.environ["RAPTORBT_NO_VERSION_CHECK"] = "1"  # or importing it makes a network request
 
@@ -17,11 +18,17 @@ import pandas as pd
 import raptorbt
 from raptorbt.strategy import orders
 
-from benchmarks.harness import Comparison, cpu_seconds, report, seeded_bars
+from benchmarks.harness import Comparison, check_alike, cpu_seconds, report, seeded_bars
 from engine import Bar, Strategy, run
 
 BARS = 100_000
 CASH, FEE, OFFSET = 100_000.0, 0.0005, 0.0005
+TOLERANCE = 0.01  # in the number of trades: peers start a bar later, or close the last position themselves
+
+
+class Measured(NamedTuple):
+    rate: float  # bars a second
+    trades: int
 
 
 def sma_spread(close: pd.Series) -> pd.Series:
@@ -116,33 +123,49 @@ def raptor_columns(bars: pd.DataFrame) -> dict:
     return {"timestamps": bars.index.as_unit("ns").asi8, **{name: bars[name].to_numpy(copy=True) for name in bars}}
 
 
-def run_raptor(strategy: raptorbt.Strategy, columns: dict) -> float:
+def run_raptor(strategy: raptorbt.Strategy, columns: dict) -> int:
+    """Gives the number of closed trades, as the next function does."""
     config = raptorbt.BacktestConfig(initial_capital=CASH, fees=FEE, fill_timing="next_bar_open")
-    return raptorbt.run_strategies([strategy], {"A": columns}, config, bar_stamp="close")[0].result.metrics.end_value
+    run = raptorbt.run_strategies([strategy], {"A": columns}, config, bar_stamp="close")[0]
+    return run.result.metrics.total_closed_trades
 
 
-def run_backtesting_py(strategy: type, bars: pd.DataFrame) -> float:
+def run_backtesting_py(strategy: type, bars: pd.DataFrame) -> int:
     with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
-        return backtesting.Backtest(bars, strategy, cash=CASH, commission=FEE).run()["Equity Final [$]"]
+        return backtesting.Backtest(bars, strategy, cash=CASH, commission=FEE).run()["# Trades"]
 
 
-def compare(workload: str, target: float, ours: type, raptor, theirs: type, bars: pd.DataFrame) -> Comparison:
+def measure_peers(raptor: Callable[[], raptorbt.Strategy], theirs: type, bars: pd.DataFrame) -> dict[str, Measured]:
     columns, titled = raptor_columns(bars), bars.rename(columns=str.title)
-    seconds = {
-        "raptorbt": cpu_seconds(lambda: run_raptor(raptor(), columns)),
-        "backtesting.py": cpu_seconds(lambda: run_backtesting_py(theirs, titled)),
+    return {
+        "raptorbt": measure(lambda: run_raptor(raptor(), columns), len(bars)),
+        "backtesting.py": measure(lambda: run_backtesting_py(theirs, titled), len(bars)),
     }
-    own = cpu_seconds(lambda: run(bars, ours(), cash=CASH).equity.iloc[-1])
-    return Comparison(
-        workload, "bars/s", len(bars) / own, {name: len(bars) / seconds[name] for name in seconds}, target
-    )
+
+
+def measure(work: Callable[[], int], bars: int) -> Measured:
+    trades = []
+    seconds = cpu_seconds(lambda: trades.append(work()))
+    return Measured(bars / seconds, trades[-1])
+
+
+def compare(
+    workload: str, target: float, ours: type, peers: dict[str, Measured], bars: pd.DataFrame, **broker
+) -> Comparison:
+    own = measure(lambda: run(bars, ours(), cash=CASH, **broker).summary["trades"], len(bars))
+    for name, peer in peers.items():
+        check_alike(f"{workload}, trades beside {name}", own.trades, peer.trades, TOLERANCE)
+    return Comparison(workload, "bars/s", own.rate, {name: peer.rate for name, peer in peers.items()}, target)
 
 
 def comparisons(count: int = BARS) -> Iterator[Comparison]:
     bars = seeded_bars(count)
-    yield compare("Idle callback", 2, Idle, RaptorIdle, PyIdle, bars)
-    yield compare("SMA cross in a callback", 2, Cross, lambda: RaptorCross(bars["close"]), PyCross, bars)
-    yield compare("A limit order on every bar", 5, Quote, RaptorQuote, PyQuote, bars)
+    yield compare("Idle callback", 2.5, Idle, measure_peers(RaptorIdle, PyIdle, bars), bars)
+    crossing = measure_peers(lambda: RaptorCross(bars["close"]), PyCross, bars)
+    yield compare("SMA cross in a callback", 2, Cross, crossing, bars)
+    quoting = measure_peers(RaptorQuote, PyQuote, bars)
+    yield compare("A limit order on every bar", 8, Quote, quoting, bars)
+    yield compare("The same with allow_short", 8, Quote, quoting, bars, allow_short=True)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 
-MODULES = ("callbacks", "signals", "sweep", "startup", "rl_speed", "reading")
+MODULES = ("callbacks", "compiled", "signals", "sweep", "startup", "rl_speed", "reading")
 _RUN = "from benchmarks.harness import report; from benchmarks.{} import comparisons; report(comparisons())"
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import vectorbt
 
-from benchmarks.callbacks import CASH, FEE, raptor_columns, raptorbt, sma_spread
-from benchmarks.harness import Comparison, cpu_seconds, report, seeded_bars
-from engine import VectorStrategy, run
+from benchmarks.callbacks import CASH, FEE, TOLERANCE, raptor_columns, raptorbt, sma_spread
+from benchmarks.harness import Comparison, check_alike, cpu_seconds, report, seeded_bars
+from engine import Result, VectorStrategy, run
 
 BARS = 500_000
 
@@ -39,20 +39,24 @@ def comparisons() -> Iterator[Comparison]:
             engine="rust",
         ).final_value()
 
-    def with_raptorbt() -> float:
+    def with_raptorbt() -> int:
         config = raptorbt.BacktestConfig(initial_capital=CASH, fees=FEE, fill_timing="next_bar_open")
-        return raptorbt.run_single_backtest(*columns.values(), entries, exits, config=config).metrics.end_value
+        result = raptorbt.run_single_backtest(*columns.values(), entries, exits, config=config)
+        return result.metrics.total_closed_trades
 
-    def ours() -> float:
-        return run(ready, Ready(), cash=CASH).final_equity
+    def ours() -> Result:
+        return run(ready, Ready(), cash=CASH)
 
-    if abs(ours() - with_vectorbt()) > 0.005:
-        raise RuntimeError("vectorbt and Candlebus disagree, so their times are not comparable")
+    workload = "SMA cross as ready signals"
+    check_alike(workload, ours().final_equity, with_vectorbt(), 1e-9)
+    check_alike(workload, ours().summary["trades"], with_raptorbt(), TOLERANCE)
     peers = {"vectorbt": BARS / cpu_seconds(with_vectorbt), "raptorbt": BARS / cpu_seconds(with_raptorbt)}
-    yield Comparison("SMA cross as ready signals", "bars/s", BARS / cpu_seconds(ours), peers, 2)
+    rate = BARS / cpu_seconds(lambda: ours().final_equity)
+    yield Comparison(workload, "bars/s", rate, peers, 2)
+    unread = [ours() for _ in range(3)]  # a result keeps its summary
+    summary_rate = BARS / cpu_seconds(lambda: unread.pop().summary, len(unread))
+    yield Comparison("Its summary, beside the run itself", "bars/s", summary_rate, {"the run": rate}, 1)
 
 
 if __name__ == "__main__":
     report(comparisons())
-    ready = seeded_bars(BARS).assign(wanted=lambda bars: sma_spread(bars["close"]) > 0)
-    print(f"    with every figure of the summary: {BARS / cpu_seconds(lambda: run(ready, Ready()).summary):,.4g}")
