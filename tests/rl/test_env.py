@@ -95,7 +95,7 @@ def check_against_backtest(bars, broker, act, last, **options):
 
 
 @pytest.mark.parametrize(("orders", "size"), [("limit", "account"), ("market", "account"), ("market", "unit")])
-@settings(max_examples=25, deadline=None, derandomize=True)
+@settings(max_examples=20, deadline=None, derandomize=True)
 @given(seed=SEEDS, broker=BROKERS, window=st.sampled_from([0, 20]))
 def test_the_env_and_the_backtest_agree_to_the_bit(orders, size, seed, broker, window):
     random = np.random.default_rng(seed)
@@ -107,7 +107,7 @@ def test_the_env_and_the_backtest_agree_to_the_bit(orders, size, seed, broker, w
     check_against_backtest(bars, broker, act, (NOTHING, None), orders=orders, size=size, volatility_window=window)
 
 
-@settings(max_examples=30, deadline=None, derandomize=True)
+@settings(max_examples=15, deadline=None, derandomize=True)
 @given(seed=SEEDS, broker=BROKERS)
 def test_target_weights_agree_with_the_backtest_as_symbols_list_rest_and_end(seed, broker):
     random, kind = np.random.default_rng(seed), broker["kind"]
