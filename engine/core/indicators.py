@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from numbers import Number
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -67,6 +67,10 @@ class IndicatorValues:
                 self.arrays[slot] = values
                 # A memoryview hands out Python numbers, several times faster than numpy's.
                 self.readers[slot] = values.data if values.ndim == 1 else self._rows(values)
+
+    def reader(self, focus: Focus) -> Indicator:
+        may_have_columns = self.columns or not any(map(len, self.series))  # with no bars yet, nothing is known
+        return (TableIndicator if may_have_columns else Indicator)(self, focus)
 
     def _compute(self, place: int, slot: int, step: int) -> bool:
         series, old = self.source.shown.series[slot], self._outputs[slot]
@@ -172,15 +176,14 @@ class Indicator:
             return self._so_far()[key]
         values = self._values
         if key in values.cursors:
-            return Indicator(values, Focus([values.cursors[key]]), self._column)
+            return type(self)(values, Focus([values.cursors[key]]), self._column)
         if key in values.columns:
             return Indicator(values, self._focus, values.columns.index(key))
         raise KeyError(f"no symbol or column {key!r}; {did_you_mean(key, [*values.cursors, *values.columns])}")
 
-    def __getattr__(self, name: str) -> Indicator:
-        if name.startswith("_") or name not in self._values.columns:
-            raise AttributeError(f"the indicator has no column {name!r}")
-        return Indicator(self._values, self._focus, self._values.columns.index(name))
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Indicator: ...
 
     def __len__(self) -> int:
         return self._focus.cursor.row + 1
@@ -205,3 +208,14 @@ class Indicator:
         cursor = self._focus.cursor
         values = self._values.arrays[cursor.slot][: cursor.row + 1]
         return values if self._column is None else values[:, self._column]
+
+
+class TableIndicator(Indicator):
+    """Has its columns as attributes too. It is a class apart because `__getattr__` slows the reading of any other."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Indicator:
+        if name.startswith("_") or name not in self._values.columns:
+            raise AttributeError(f"the indicator has no column {name!r}")
+        return Indicator(self._values, self._focus, self._values.columns.index(name))

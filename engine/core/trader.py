@@ -228,7 +228,7 @@ class Trader:
         values = IndicatorValues(function, self.bus, self.cursors, self.look_ahead_check, source, slot, plot)
         values.update(self.step)
         self.indicators.append(values)
-        return Indicator(values, self.focus)
+        return values.reader(self.focus)
 
     def listed(self) -> Symbols:
         state = self.broker.state
