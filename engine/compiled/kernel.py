@@ -16,16 +16,15 @@ from engine.kernel import state, step
 
 _SYMBOL = "candlebus_kernel"
 _SCALARS = {float: types.float64, Any: types.float64, int: types.int64, bool: types.boolean, type(None): types.none}
-# These are rare or have many callers, so they stay functions. The rest are inlined, which halves the cost of an order.
-_APART = {
-    *("_merge_siblings", "_scale_basket", "_has_open_sales", "_what_can_trade", "_become_limit", "_units_for_money"),
-    *("_manage", "_attach_legs", "_cancel", "_cancel_group", "_delay", "_delay_trail", "_follow_leg", "_reprice"),
-    *("_add_legs", "_end_session", "_test_margin_together", "_try_path", "_walk_together", "_walk", "_worse_path"),
-    *("advance", "apply_events", "cancel_all", "cost_to_reserve", "end", "execute", "follow_plan", "force_all"),
-    *("force_exit", "match_close", "move_trailing_stops", "pay_interest", "refile_trail", "round_down", "size"),
-    *("target", "yearly_interest", "hold_auction", "_join", "_fire", "_next_trigger", "undo_trial", "exit_order"),
-    *("_place", "submit", "review_skipped", "shelve", "enqueue", "admit", "_only_reduces", "book_fill", "_check_legs"),
-}
+# These are rare or have many callers, so they stay functions. The rest are inlined.
+_APART = """
+    _add_legs _attach_legs _become_limit _cancel _cancel_group _check_legs _delay _delay_trail _delist _end_session
+    _fire _follow_leg _gather_resting _has_open_sales _manage _merge_siblings _only_reduces _quiet_bars _reprice
+    _scale_basket _test_margin_together _try_path _units_for_money _walk _walk_together _what_can_trade _worse_path
+    advance apply_events book_fill cancel_all cost_to_reserve end execute exit_order follow_plan force_all force_exit
+    match_close move_trailing_stops pay_interest refile_trail review_skipped round_down target undo_trial
+    yearly_interest
+""".split()  # noqa: SIM905
 
 
 def _numba_type(hint: Any) -> Any:

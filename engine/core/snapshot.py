@@ -10,7 +10,7 @@ from engine.errors import UserError
 from engine.kernel import book, state
 from engine.kernel.accounting import bars_held, set_position, strategy_row
 from engine.kernel.margin import stop_if_wiped_out
-from engine.kernel.step import UPDATE_TRADE, has_room
+from engine.kernel.step import STEP, UPDATE_TRADE, has_room
 
 NO_EXPIRY = 2**30 - 1
 
@@ -79,6 +79,7 @@ _AS_THEY_ARE = sorted(set(_COPIED) - {"id", "side", "expires", "tag", "parent_id
 
 
 def snapshot(broker: Broker) -> Opening:
+    broker.call(STEP)
     positions = broker.positions()
     trades = {symbol: _open_trade(broker, broker.slots[symbol]) for symbol in positions}
     orders = [_open_order(broker, order.record) for order in broker.all_orders()]

@@ -59,7 +59,7 @@ class Tables:
     def make_room(self, progress: float = 1.0) -> None:
         """Enlarge what is nearly full. A run `progress` of the way through gets room for the rest at its pace."""
         account, most = self.state.account, room_needed(self.state) + 1
-        pace = min(1.1 / max(progress, 1e-9), 200.0)
+        pace = min(1.5 / max(progress, 1e-9), 200.0)
         self.orders = _enlarged(self.orders, account.order_count + 1, most, pace)
         self.entries = _enlarged(self.entries, account.entry_count, most, pace)
         self.moves = _enlarged(self.moves, account.move_count, most, 1.0)

@@ -4,10 +4,13 @@ from typing import Final
 
 from engine.kernel.accounting import closing_equity, equity
 from engine.kernel.book import (
+    ASKS,
     AUCTION,
+    BIDS,
     BUY_STOPS,
     EXPIRIES,
     NEXT_OPEN,
+    SELL_STOPS,
     SKIPPED,
     THIS_CLOSE,
     approach,
@@ -20,7 +23,7 @@ from engine.kernel.book import (
     waiting,
 )
 from engine.kernel.execution import execute, is_marketable, is_trading, reaches, release_legs
-from engine.kernel.heap import push, remove, top
+from engine.kernel.heap import is_empty, push, remove, top
 from engine.kernel.instrument import SLACK
 from engine.kernel.margin import enforce_at_marks, stop_if_wiped_out
 from engine.kernel.sizing import aim, goal_of, wanted
@@ -49,6 +52,14 @@ _AFTER_REDUCERS: Final = 2**62
 
 def gather_at_open(state: State, asset: Asset) -> None:
     """Put the orders that the open reaches into the auction, and let the other new ones rest."""
+    heaps = asset.book.heaps
+    if not (
+        is_empty(state, heaps + BIDS)
+        & is_empty(state, heaps + SELL_STOPS)
+        & is_empty(state, heaps + ASKS)
+        & is_empty(state, heaps + BUY_STOPS)
+    ):
+        _gather_resting(state, asset)
     while waiting(state, asset, NEXT_OPEN):
         order = state.orders[waiting(state, asset, NEXT_OPEN)]
         if order.delayed and asset.columns.times[asset.bar.row] < state.settings.not_before:
@@ -61,6 +72,9 @@ def gather_at_open(state: State, asset: Asset) -> None:
             _join_at_open(state, asset, order)
         else:
             rest(state, asset, order)
+
+
+def _gather_resting(state: State, asset: Asset) -> None:
     for heap in range(BUY_STOPS + 1):
         while waiting(state, asset, heap) and _trades_at_open(state, asset, state.orders[waiting(state, asset, heap)]):
             _join_at_open(state, asset, state.orders[waiting(state, asset, heap)])
@@ -178,7 +192,6 @@ def hold_auction(state: State) -> None:
                 enqueue(state, order, AUCTION, SECOND_TRY, order.slot)  # a queued sale may yet bring the cash
     account.awaits_sales = False
     release_legs(state)
-    enforce_at_marks(state)
 
 
 def _trade(state: State, asset: Asset, order: Order) -> None:
@@ -216,4 +229,5 @@ def match_close(state: State) -> None:
         else:
             shelve(state, asset, order, NEXT_OPEN)
     hold_auction(state)
+    enforce_at_marks(state)
     stop_if_wiped_out(state)

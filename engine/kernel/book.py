@@ -202,6 +202,7 @@ def enqueue(state: State, order: Order, heap: int, key: float, rank: int) -> Non
 
 def refile_trail(state: State, asset: Asset, order: Order) -> None:
     """After a change to a stop's `trail` or `best`."""
+    state.account.quiet_until = state.account.step
     if order.trail_node:
         remove(state, order.trail_node)
         order.trail_node = 0
@@ -210,6 +211,7 @@ def refile_trail(state: State, asset: Asset, order: Order) -> None:
 
 
 def _file(state: State, asset: Asset, order: Order) -> None:
+    state.account.filed_step = state.account.quiet_until = state.account.step
     key = approach(order) * level(state, order) if order.heap <= BUY_STOPS else 0.0
     order.node = push(state, asset.book.heaps + order.heap, key, order.id, order.id)
 

@@ -8,7 +8,7 @@ import math
 from typing import Final
 
 from engine.kernel.accounting import borrows, exposure, free_margin, note_ambiguity, position_value
-from engine.kernel.book import ASKS, BIDS, BUY_STOPS, SELL_STOPS, WALKS, begin_trial, undo_trial
+from engine.kernel.book import ASKS, BIDS, BUY_STOPS, SELL_STOPS, SKIPPED, WALKS, begin_trial, undo_trial, waiting
 from engine.kernel.execution import execute, is_trading, release_legs, review_skipped
 from engine.kernel.heap import pop, push, top
 from engine.kernel.instrument import NOISE, fee_on, value_of
@@ -36,8 +36,7 @@ def match_range(state: State, first_slot: int) -> None:
     slot = first_slot
     while slot >= 0:
         asset = state.assets[slot]
-        asset.path.first = _worse_path(state, asset, forces)
-        asset.path.move = 0
+        _choose_path(state, asset, forces)
         slot = asset.path.next_slot
     if alone:
         _walk(state, state.assets[first_slot], forces)
@@ -49,7 +48,7 @@ def match_range(state: State, first_slot: int) -> None:
     slot = first_slot
     while slot >= 0:
         asset = state.assets[slot]
-        if review_skipped(state, asset) and not alone:
+        if waiting(state, asset, SKIPPED) and review_skipped(state, asset) and not alone:
             note_ambiguity(account)  # the cash may have come in time
         slot = asset.path.next_slot
 
@@ -73,7 +72,7 @@ def first_reached(state: State, asset: Asset, direction: int, price: float) -> i
 def _next_trigger(state: State, asset: Asset, forces: bool) -> int:
     """Move along the path to the next order, or to the forced exit. 0 once the bar has closed."""
     path, bar = asset.path, asset.bar
-    while path.move < 3:
+    while path.move < path.moves:
         direction = -path.first if path.move == 1 else path.first
         price = bar.close if path.move == 2 else (bar.high if direction == UP else bar.low)
         trigger = 0
@@ -117,17 +116,26 @@ def _walk(state: State, asset: Asset, forces: bool) -> int:
     return last_move
 
 
-def _worse_path(state: State, asset: Asset, forces: bool) -> int:
-    """The direction of its first move."""
-    bar = asset.bar
+def _choose_path(state: State, asset: Asset, forces: bool) -> None:
+    bar, path = asset.bar, asset.path
     falls, rises = first_reached(state, asset, DOWN, bar.low) != 0, first_reached(state, asset, UP, bar.high) != 0
     if forces and _may_be_forced(state, asset):
         forced = forced_exit_price(state, asset)
         falls |= asset.position.qty > 0.0 and forced >= bar.low
         rises |= asset.position.qty < 0.0 and forced <= bar.high
     # With triggers on one side only, and none that their fills can add, the way there makes no difference.
-    if not (falls or rises) or (falls != rises and not asset.book.bracket_count and not forces):
-        return UP if rises else DOWN
+    if (falls and rises) or ((falls or rises) and (asset.book.bracket_count or forces)):
+        path.first = _worse_path(state, asset, forces, falls, rises)
+        path.moves = 3
+    else:
+        path.first = UP if rises else DOWN
+        path.moves = int(falls or rises)
+    path.move = 0
+
+
+def _worse_path(state: State, asset: Asset, forces: bool, falls: bool, rises: bool) -> int:
+    """The direction of its first move."""
+    bar = asset.bar
     toward = DOWN if falls else UP
     last_move, fills, traded, equity = _try_path(state, asset, toward, forces)
     if falls != rises and last_move <= 0:
@@ -148,6 +156,7 @@ def _try_path(state: State, asset: Asset, first: int, forces: bool) -> tuple[int
     begin_trial(state, asset)
     asset.path.first = first
     asset.path.move = 0
+    asset.path.moves = 3
     last_move = _walk(state, asset, forces)
     traded = 0.0
     for row in range(state.trial.account.entry_count, account.entry_count):

@@ -235,6 +235,7 @@ class Path(Record):
     next_slot: Int32  # the next symbol whose orders this timestamp reaches, or -1
     first: Int8  # the direction of the first move: 1 up, -1 down
     move: Int8  # 0 to one extreme, 1 to the other, 2 to the close
+    moves: Int8  # how many of those can reach anything
 
 
 @record
@@ -371,6 +372,8 @@ class Account(Record):
     ambiguous_step: Int32
     ambiguous_bars: Int32
     session_end_step: Int32
+    filed_step: Int32  # when an order was last placed, moved or put to rest
+    quiet_until: Int32  # no bar before this step touches the orders as they stand
     changed: Int32  # the latest order to change, of those that the driver has yet to take
     # How much of each table is in use.
     order_count: Int32

@@ -5,9 +5,14 @@ from typing import Final
 from engine.kernel.accounting import best_price, borrows, closing_equity, mark
 from engine.kernel.auction import gather_at_open, hold_auction, match_close, prepare_auction
 from engine.kernel.book import (
+    ASKS,
+    AUCTION,
+    BIDS,
+    BUY_STOPS,
     DAY_ORDERS,
     EXPIRIES,
     NEXT_OPEN,
+    SELL_STOPS,
     SESSION_CLOSE,
     THIS_CLOSE,
     TRAILS,
@@ -20,7 +25,7 @@ from engine.kernel.carry import apply_events, pay_interest, yearly_interest
 from engine.kernel.execution import is_trading
 from engine.kernel.heap import is_empty, top
 from engine.kernel.legs import move_trailing_stops
-from engine.kernel.margin import cancel_all, stop_if_wiped_out
+from engine.kernel.margin import cancel_all, enforce_at_marks, stop_if_wiped_out
 from engine.kernel.path import DOWN, UP, first_reached, match_range
 from engine.kernel.requests import NEEDS_ROOM, amend, cancel, protect, request_target, submit, target
 from engine.kernel.state import AT_OPEN, BUY, EXPIRED, FOREVER, NEVER, SELL, TIME_RAN_OUT, Asset, State
@@ -111,9 +116,41 @@ def room_needed(state: State) -> int:
 def next_busy_step(state: State) -> int:
     """Timestamps before this one have nothing to match, pay or test."""
     account, timeline = state.account, state.timeline
-    if account.open_count or borrows(state) or timeline.cash_rate:
+    if account.filed_step == account.step and account.open_count:
         return account.step + 1
-    return timeline.event_steps[timeline.next_event] if account.held_count else FOREVER
+    if borrows(state) or timeline.cash_rate or (account.open_count and timeline.ends_session):
+        return account.step + 1
+    event = timeline.event_steps[timeline.next_event] if account.held_count or account.open_count else FOREVER
+    if not account.open_count:
+        return event
+    if account.quiet_until <= account.step:
+        # It looks only as far ahead as the orders have stood, so that a strategy which soon moves them wastes little.
+        count = min(8 * (account.step - account.filed_step), timeline.length - 1 - account.step)
+        for slot in range(state.asset_count):
+            if count and state.assets[slot].book.open_count:
+                count = _quiet_bars(state, state.assets[slot], count)
+        account.quiet_until = account.step + 1 + count
+    return min(account.quiet_until, event)
+
+
+def _quiet_bars(state: State, asset: Asset, most: int) -> int:
+    """How many of the symbol's next bars, up to `most`, reach, trail and expire nothing."""
+    heaps, columns, first = asset.book.heaps, asset.columns, asset.bar.row + 1
+    if not is_empty(state, heaps + NEXT_OPEN):
+        return 0
+    floor = -min(top(state, heaps + BIDS).key, top(state, heaps + SELL_STOPS).key)
+    ceiling = min(top(state, heaps + ASKS).key, top(state, heaps + BUY_STOPS).key)
+    if asset.position.qty > 0.0:
+        ceiling = min(ceiling, top(state, heaps + TRAILS).key)
+    else:
+        floor = max(floor, -top(state, heaps + TRAILS).key)
+    if not state.settings.has_periods:
+        most = int(min(float(most), top(state, heaps + EXPIRIES).key - first))
+    row, last = first, min(first + most, columns.rows)
+    while row < last and columns.low[row] > floor and columns.high[row] < ceiling:
+        row += 1
+    state.work += 5 + row - first
+    return max(most, 0) if row >= last else row - first
 
 
 def advance(state: State, now: int) -> bool:
@@ -167,7 +204,9 @@ def step(state: State, now: int) -> None:
         while slot >= 0:
             gather_at_open(state, state.assets[slot])
             slot = state.assets[slot].path.next_slot
-        hold_auction(state)
+        if not is_empty(state, AUCTION):
+            hold_auction(state)
+        enforce_at_marks(state)
         match_range(state, first_slot)
 
     if account.open_count:
