@@ -1,25 +1,20 @@
-"""Compiles a strategy's class: finds the code that its hooks reach, types its attributes, and explains what fails.
+"""Compiles a strategy's class, and works out the types of its attributes.
 
 Attributes are data, so every instance with the same code and types shares one compilation.
 """
 
-import dis
 import hashlib
 import inspect
+import itertools
 import json
-import linecache
-import re
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
-from keyword import iskeyword
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 import numba
-import numpy as np
 from numba import types
 from numba.core import cgutils, ir
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
@@ -32,7 +27,6 @@ from numba.core.untyped_passes import LiteralPropagationSubPipelinePass
 from numba.extending import (
     infer_getattr,
     intrinsic,
-    is_jitted,
     lower_getattr,
     lower_setattr,
     overload_attribute,
@@ -40,13 +34,13 @@ from numba.extending import (
 )
 
 from engine.compiled import api, handles, times
+from engine.compiled.code import Code, bytecode, is_users, outside_values
+from engine.compiled.failures import explained
 from engine.compiled.functions import Options, helper, method
 from engine.compiled.handles import RUN
 from engine.compiled.jit import compile_cached, functions_of, source_digest
 from engine.core import loop
 from engine.core.runtime import compiled_folder
-from engine.core.strategy import Strategy
-from engine.errors import CompileError
 
 HOOKS = {"on_bar": api.Bar(), "on_bars": api.BARS, "on_fill": api.Fill(), "on_reject": api.Rejection()}
 # What an attribute may turn out to hold, if it starts as None or as a narrower number.
@@ -55,104 +49,10 @@ _HELD = {
     for plain in (types.boolean, types.int64, types.float64, types.unicode_type, api.Order(), api.Bar(), times.Time())
     for kind in (plain, types.Optional(plain))
 }
-_LIBRARIES = sys.stdlib_module_names | {"numba", "numpy", "pandas", "scipy"}
-_WAY_OUT = "Move that to on_start or into an indicator, or remove compiled = True."
+_ATTEMPTS = itertools.count()
 
 for _function in functions_of(loop):
     helper(_function, Options(inline=False))
-
-
-class Code:
-    """The methods and properties that a strategy's hooks reach, and a digest of all that they call and read."""
-
-    def __init__(self, kind: type[Strategy], calls_on_bars: bool) -> None:
-        self.kind: type = kind
-        self.members: dict[str, Any] = {}
-        self.names: set[str] = set()
-        self.stored: set[str] = set()  # the attributes that the hooks may set
-        self.keywords: set[str] = set()
-        self._parts: list[Any] = []
-        self._seen: set[int] = set()
-        for hook in HOOKS:
-            self.members[hook] = getattr(kind if calls_on_bars or hook != "on_bars" else Strategy, hook)
-            self._read(self.members[hook], set())
-        self.digest = hashlib.sha256(repr(self._parts).encode(errors="backslashreplace")).hexdigest()
-
-    def _read(self, value: Any, names: set[str]) -> None:
-        """`names` are those that the code which reached `value` uses."""
-        value = value.py_func if is_jitted(value) else value
-        if isinstance(value, np.ndarray):
-            self._parts.append((value.dtype, value.shape, hashlib.sha256(value.tobytes()).hexdigest()))
-        elif isinstance(value, tuple):
-            self._parts.append((type(value).__name__, getattr(value, "_fields", len(value))))
-            for item in value:
-                self._read(item, names)
-        elif isinstance(value, FunctionType) and _is_users(value):
-            self._parts.append(value.__qualname__)
-            if id(value) not in self._seen:
-                self._seen.add(id(value))
-                self._read_function(value)
-        elif isinstance(value, ModuleType | type) and _is_users(value):
-            for name in sorted(names):
-                if hasattr(value, name) and (key := hash((id(value), name))) not in self._seen:
-                    self._seen.add(key)
-                    self._read(inspect.getattr_static(value, name), names)
-        elif isinstance(value, staticmethod):
-            self._read(value.__func__, names)
-        else:
-            self._parts.append(re.sub(r" at 0x\w+", "", repr(value)))
-
-    def _read_function(self, function: FunctionType) -> None:
-        instructions, names, stored = _bytecode(function.__code__)
-        self._parts.append(instructions)
-        self.stored |= stored
-        for constant in function.__code__.co_consts:  # a call's keywords are a constant tuple
-            if isinstance(constant, tuple):
-                self.keywords |= {
-                    one for one in constant if isinstance(one, str) and one.isidentifier() and not iskeyword(one)
-                }
-        self._read(function.__defaults__, names)
-        for _, value in _outside_values(function):
-            self._read(value, names)
-        for name in sorted(names - self.names):
-            self.names.add(name)
-            member = inspect.getattr_static(self.kind, name, None)
-            if isinstance(member, FunctionType | property) and member is not vars(Strategy).get(name):
-                self.members.setdefault(name, member)
-                self._parts.append(name)
-                self._read(member.fget if isinstance(member, property) else member, names)
-
-
-@cache
-def _bytecode(code: CodeType) -> tuple[str, set[str], set[str]]:
-    """What it does, the names that it uses, and the attributes that it sets; with its comprehensions and lambdas."""
-    inner = [_bytecode(one) for one in code.co_consts if isinstance(one, CodeType)]
-    constants = [sorted(map(repr, one)) if isinstance(one, frozenset) else one for one in code.co_consts]
-    constants = [one for one in constants if not isinstance(one, CodeType)]
-    shape = (code.co_code, code.co_exceptiontable, code.co_names, code.co_varnames, code.co_argcount)
-    stored = {one.argval for one in dis.get_instructions(code) if one.opname == "STORE_ATTR"}
-    return (
-        repr((shape, constants, [one[0] for one in inner])),
-        set(code.co_names).union(*(one[1] for one in inner)),
-        stored.union(*(one[2] for one in inner)),
-    )
-
-
-def _outside_values(function: FunctionType) -> Iterator[tuple[str, Any]]:
-    """The globals and the enclosing variables that it may read."""
-    for name in sorted(_bytecode(function.__code__)[1] & function.__globals__.keys()):
-        yield name, function.__globals__[name]
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # it has no value yet
-            yield name, cell.cell_contents
-
-
-def _is_users(value: Any) -> bool:
-    """numba knows some libraries' functions. The user's own are compiled along with the hooks."""
-    if isinstance(value, type):
-        return issubclass(value, Strategy)
-    module = (value.__name__ if isinstance(value, ModuleType) else value.__module__) or ""
-    return module.partition(".")[0] not in _LIBRARIES
 
 
 class Program:
@@ -194,7 +94,7 @@ class Program:
                     context = cpu_target.typing_context
                     context.resolve_function_type(context.resolve_getattr(kind, hook), (argument,), {})
             if not self._widened:
-                raise self._explained(self._failure or error) from None
+                raise explained(self._failure or error, self.code, self.refused) from None
             return False
         return True
 
@@ -256,12 +156,12 @@ class Program:
 
     def _copy(self, function: Any) -> Any:
         """The function, with compiled twins of the user's functions that it calls."""
-        outside = dict(_outside_values(function))
+        outside = dict(outside_values(function))
         cells = tuple(CellType(outside.get(name)) for name in function.__code__.co_freevars)
         copy = FunctionType(function.__code__, dict(function.__globals__), None, function.__defaults__, cells)
         copy.__kwdefaults__, copy.__qualname__ = function.__kwdefaults__, function.__qualname__
         self._copies[id(function)] = numba.njit(**self._options)(copy)
-        names = _bytecode(function.__code__)[1]
+        names = bytecode(function.__code__)[1]
         for name, value in outside.items():
             if name in function.__code__.co_freevars:
                 cells[function.__code__.co_freevars.index(name)].cell_contents = self._twin(value, names)
@@ -271,11 +171,11 @@ class Program:
 
     def _twin(self, value: Any, names: set[str], depth: int = 0) -> Any:
         value = value.__func__ if isinstance(value, staticmethod) else value
-        if isinstance(value, FunctionType) and _is_users(value):
+        if isinstance(value, FunctionType) and is_users(value):
             if id(value) not in self._copies:
                 self._copy(value)
             return self._copies[id(value)]
-        if isinstance(value, ModuleType | type) and _is_users(value) and depth < 4:
+        if isinstance(value, ModuleType | type) and is_users(value) and depth < 4:
             twin = ModuleType(value.__name__)
             for name in names:
                 if hasattr(value, name):
@@ -286,6 +186,8 @@ class Program:
     def check_assignment(self, name: str, given: Any, where: Any) -> None:
         """numba would cut a float down to an attribute that started as 0."""
         held = self._widened.get(name, self.fields.get(name))
+        if isinstance(given, types.Array) and not given.mutable:
+            raise TypingError(f"{api.ADVICE}self.{name} cannot keep a view of the bars; give it a .copy()", where)
         if held is None or given == held:
             return
         context = cpu_target.typing_context
@@ -296,48 +198,6 @@ class Program:
             shown = "None" if held == types.none else held
             raise TypingError(f"{api.ADVICE}self.{name} starts as {shown}, so it cannot hold this {given}", where)
         self._widened[name] = both
-
-    def _explained(self, error: Exception) -> CompileError:
-        where, function = getattr(error, "loc", None), getattr(error, "function", self.code.members["on_bar"])
-        file, line = function.__code__.co_filename, function.__code__.co_firstlineno
-        if where and where.filename == file:
-            line = where.line
-        elif found := re.search(r"Raised from .*line (\d+)|, line (\d+)", str(error)):
-            line = int(found[1] or found[2])
-        source = linecache.getline(file, line).strip()
-        place = f"{file}, line {line}" + (f" (`{source}`)" if source else "")
-        return CompileError(f"{self.code.kind.__name__} cannot be compiled: {place}: {self._cause(error)}. {_WAY_OUT}")
-
-    def _cause(self, error: Exception) -> str:
-        text = re.sub(r"\x1b\[\d*m", "", str(error))
-        if found := re.search(f"{api.ADVICE}(.*)", text):
-            return found[1]
-        if found := re.search(
-            r"(?:Unknown attribute '|Cannot resolve setattr: \(Strategy_\w+\)\.)(\w+)'? (?:of type Strategy_|=)", text
-        ):
-            name = found[1]
-            unset = (
-                f"self.{name} is not set in on_start" if not hasattr(Strategy, name) else f"self.{name} needs Python"
-            )
-            return self.refused.get(name, unset)
-        for pattern, cause in _CAUSES.items():
-            if found := re.search(pattern, text):
-                return re.sub(r"\[\d+\]|_\w{16}_\d+|Literal\[\w+\]", "", cause.format(*found.groups()))[:200]
-        return "numba does not support what this line does"
-
-
-_CAUSES = {
-    r"Untyped global name 'super'": "super() is not supported; call the method as Base.method(self, ...)",
-    r"Untyped (?:global|FreeVar)? ?name '(\w+)'": "compiled code cannot use `{}`",
-    r"Unknown attribute '(\w+)' of type Module\(<module '([\w.]+)'": "compiled code cannot use {1}.{0}",
-    r"Unknown attribute '(\w+)' of type ([\w ]+)": "there is no `{}` on a compiled {}",
-    r"unexpected keyword argument '(\w+)'": "the call takes no keyword `{}`",
-    r"Cannot modify readonly array|setitem\(readonly": "history and indicators are read-only",
-    r"Cannot unify (.*) and (.*) for '([^.']*)": "`{2}` is a {0} in one place and a {1} in another",
-    r">>> ([^\n]*)": "numba has no {}",
-    r"unsupported opcode \((\w+)\)": "numba does not support this statement ({})",
-}
-_ATTEMPTS = iter(range(2**62))
 
 
 def _plain(kind: Any) -> Any:
@@ -456,7 +316,7 @@ _programs: dict[str, Program] = {}
 
 def program_for(code: Code, fields: Mapping[str, Any], refused: Mapping[str, str], has_periods: bool) -> Program:
     """`fields` are the attributes' types, and `refused` says why each other attribute that the code names is none."""
-    sources = source_digest(api, handles, times, loop, inspect.getmodule(Program))
+    sources = source_digest(api, handles, times, loop, sys.modules[__name__])
     facts = (sources, code.digest, [(name, str(kind)) for name, kind in fields.items()], sorted(refused), has_periods)
     key = f"strategy-{hashlib.sha256(repr(facts).encode(errors='backslashreplace')).hexdigest()[:24]}"
     if key not in _programs:

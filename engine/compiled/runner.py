@@ -8,7 +8,8 @@ from numba import types
 from numpy.typing import NDArray
 
 from engine.compiled import api, handles
-from engine.compiled.program import ONLY_DELIVER, Code, program_for
+from engine.compiled.code import Code
+from engine.compiled.program import ONLY_DELIVER, program_for
 from engine.compiled.times import Time
 from engine.core.indicators import Indicator
 from engine.core.orders import Order
@@ -123,13 +124,13 @@ class Runner:
         if isinstance(value, dict):
             return self._typed_dict(name, value)
         if isinstance(value, list):
-            items = np.array(value if all(isinstance(one, int | float | np.number) for one in value) else [None])
-            item = (
-                types.unicode_type
-                if value and all(type(one) is str for one in value)
-                else _NUMBERS.get(items.dtype.kind)
-            )
-            return item and (types.List(item), value if item == types.unicode_type else items.tolist())
+            if value and all(type(one) is str for one in value):
+                return types.List(types.unicode_type), value
+            if not all(isinstance(one, int | float | np.number) for one in value):
+                return None
+            if not value or not all(isinstance(one, int) for one in value):
+                return types.List(types.float64), [*map(float, value)]
+            value = tuple(value)  # it cannot change, since numba would silently cut down a float that is put in it
         if isinstance(value, str | tuple | np.ndarray | np.random.Generator | None):
             try:
                 return numba.typeof(value), value
