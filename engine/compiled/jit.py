@@ -27,7 +27,8 @@ _SILENT_SECONDS = 2.0
 
 def jitable(function: Function, inline: bool = True) -> Function:
     """Let compiled code call `function`, which must not allocate. It stays an ordinary function for Python."""
-    return register_jitable(forceinline=inline, no_cfunc_wrapper=True, **OPTIONS)(function)
+    register_jitable(forceinline=inline, no_cfunc_wrapper=True, **OPTIONS)(function)
+    return function
 
 
 def functions_of(module: ModuleType) -> list[Any]:

@@ -46,7 +46,8 @@ def dtype_of(kind: Any) -> np.dtype[Any]:
     if issubclass(kind, ctypes._Pointer):
         return np.dtype(np.uintp)
     if not issubclass(kind, ctypes.Structure):
-        return np.dtype(kind)
+        scalar: np.dtype[Any] = np.dtype(kind)
+        return scalar
     names = [field[0] for field in kind._fields_]
     formats = [dtype_of(field[1]) for field in kind._fields_]
     offsets = [getattr(kind, name).offset for name in names]

@@ -114,7 +114,7 @@ def test_bars_that_arrive_one_by_one_trade_like_one_tape():
 @pytest.mark.parametrize("market_fill", ["next_open", "close"])
 def test_longer_bars_trade_alike_both_ways(market_fill):
     bars = {"A": random_bars(1, 400, "6h"), "B": random_bars(2, 400, "6h").iloc[30:]}
-    bars = {symbol: frame[frame.index.dayofweek != 2] for symbol, frame in bars.items()}  # so some periods end late
+    bars = {symbol: frame[frame.index.day_of_week != 2] for symbol, frame in bars.items()}  # so some periods end late
     params = {"timeframe": "2d", "step": 0.02}
     plain, _ = both_ways(type(load_strategy("grid")), bars, params, market_fill=market_fill, calendar="24/7")
     assert plain._broker.account.entry_count > 20
