@@ -1,10 +1,9 @@
 """The bar bus: routes a tape's bars to the strategy, on its own timeframe, and tells the broker's step at each."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import islice, repeat
-from typing import TypeVar
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +15,8 @@ from engine.market.splits import split_rows
 from engine.market.tape import Tape
 from engine.market.timeframes import parse_timeframe
 
-T = TypeVar("T")
-
+# Several symbols' bars are made in blocks, of at least this many bars and this many moments.
+_BLOCK_BARS, _BLOCK_MOMENTS = 16_384, 128
 _NO_BAR = Bar("", datetime.fromtimestamp(0, UTC), 0.0, 0.0, 0.0, 0.0, 0.0)
 
 
@@ -31,7 +30,6 @@ class Cursor:
     series: BarSeries  # restated for the splits so far
     row: int
     bar: Bar = _NO_BAR
-    coming: Iterator[Bar] = field(default_factory=lambda: iter(()))
 
 
 class Focus:
@@ -106,29 +104,20 @@ class BarBus:
         rows = rows[self.decision_steps(slot, rows) <= step]
         return int(rows.max(initial=-1)), float(columns["split_ratio"][rows].prod())
 
-    def route(self, cursors: list[Cursor], moment: int) -> Iterator[tuple[Cursor, ...]]:
+    def route(self, cursors: list[Cursor], moment: int) -> Iterator[Sequence[Cursor]]:
         """For each moment from this one on, move the cursors of the symbols that have a bar, and give those."""
-        for cursor in cursors:
-            cursor.coming = self.shown.series[cursor.slot].bars(cursor.row + 1)
         if len(cursors) == 1:
-            only = (cursor,)
-            for cursor.row, cursor.bar in enumerate(cursor.coming, cursor.row + 1):  # noqa: B020
-                yield only
+            cursor = cursors[0]
+            for cursor.row, cursor.bar in enumerate(self.shown.series[0].bars(cursor.row + 1), cursor.row + 1):  # noqa: B020
+                yield cursors
             return
-        for moved in _by_step(cursors, self.shown, moment):
-            for cursor in moved:
-                cursor.bar = next(cursor.coming)
-                cursor.row += 1
-            yield moved
-
-
-def _by_step(items: list[T], tape: Tape, first: int) -> Iterator[tuple[T, ...]]:
-    """For each step from `first`, those of the symbols' `items` whose symbol has a bar there."""
-    times = [series.times[row:] for series, row in zip(tape.series, tape.rows_before(first), strict=True)]
-    count = len(tape) - first
-    if all(len(own) == count for own in times):
-        return repeat(tuple(items), count)
-    steps = tape.times.searchsorted(np.concatenate(times))
-    slots = np.repeat(np.arange(len(items)), [len(own) for own in times])[np.argsort(steps, kind="stable")]
-    merged = map(items.__getitem__, slots.data)
-    return (tuple(islice(merged, size)) for size in np.bincount(steps - first).data)
+        span = max(_BLOCK_BARS // len(cursors), _BLOCK_MOMENTS)
+        for first in range(moment, len(self.shown), span):
+            counts, slots, bars = self.shown.bars(first, first + span)
+            in_turn = list(map(cursors.__getitem__, slots))
+            for start, end in pairwise(accumulate(counts, initial=0)):
+                moved = in_turn[start:end]
+                for cursor in moved:
+                    cursor.bar = next(bars)
+                    cursor.row += 1
+                yield moved

@@ -12,6 +12,7 @@ from engine.core.strategy import Strategy
 from engine.errors import UserError
 from engine.kernel.state import TARGET_UNITS, TARGET_WEIGHT
 from engine.market.series import Bar
+from engine.market.tape import in_time_order
 
 
 class VectorStrategy(Strategy):
@@ -63,11 +64,9 @@ def follow_targets(strategy: VectorStrategy) -> None:
             amounts.append(values[rows])
     all_steps, all_slots = np.concatenate(steps), np.repeat(slots, list(map(len, steps)))
     all_amounts = checked_targets(strategy, np.concatenate(amounts, dtype=np.float64))
-    last = len(trader.tape) - 1
-    # In the narrowest type, since numpy sorts 16 bits by radix.
-    in_time = all_steps.astype(np.min_scalar_type(last)).argsort(kind="stable") if len(steps) > 1 else slice(None)
+    in_time = in_time_order(all_steps) if len(steps) > 1 else slice(None)
     sizing = TARGET_WEIGHT if strategy.sizing == "weight" else TARGET_UNITS
-    trader.broker.follow(sizing, all_steps[in_time], all_slots[in_time], all_amounts[in_time], last)
+    trader.broker.follow(sizing, all_steps[in_time], all_slots[in_time], all_amounts[in_time], len(trader.tape) - 1)
 
 
 def _changed_rows(values: NDArray[Any]) -> NDArray[np.intp]:

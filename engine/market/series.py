@@ -106,11 +106,8 @@ class BarSeries:
         """The bars from row `first` to the present end, each made as it is asked for."""
         if first >= len(self) - 1:  # as at each bar of a live run
             return map(self.bar, range(first, len(self)))
-        # Adding a timedelta is the cheapest way to make an aware datetime.
-        gaps = (_gaps(self.times[row : row + _CHUNK + 1]) for row in range(first, len(self) - 1, _CHUNK))
-        times = accumulate(chain.from_iterable(gaps), initial=as_datetime(self.times[first]))
         prices = (getattr(self, name)[first:].data for name in FIELDS)
-        return map(Bar, repeat(self.symbol), times, *prices)
+        return map(Bar, repeat(self.symbol), datetimes(self.times[first:]), *prices)
 
     def _publish(self, columns: dict[str, NDArray[Any]]) -> None:
         self._columns = columns
@@ -126,6 +123,12 @@ def read_only(values: NDArray[Any]) -> NDArray[Any]:
 @lru_cache(maxsize=32)
 def _column_index(names: tuple[str, ...]) -> pd.Index:
     return pd.Index(names)
+
+
+def datetimes(times: NDArray[np.int64]) -> Iterator[datetime]:
+    """Of at least one time. Adding a timedelta is the cheapest way to make an aware datetime."""
+    gaps = (_gaps(times[row : row + _CHUNK + 1]) for row in range(0, len(times) - 1, _CHUNK))
+    return accumulate(chain.from_iterable(gaps), initial=as_datetime(times[0]))
 
 
 def _gaps(times: NDArray[np.int64]) -> Iterable[timedelta]:

@@ -1,8 +1,9 @@
 """Every symbol's bars on one timeline. A step is a timestamp's place on it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from functools import cached_property
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from engine.market.calendars import (
     periods_per_year,
     trades_through_weekends,
 )
-from engine.market.series import BarSeries, Column, as_datetime, time_index
+from engine.market.series import FIELDS, Bar, BarSeries, Column, as_datetime, datetimes, time_index
 from engine.market.timeframes import DAY, MONTH, WEEK, bar_ends, off_midnight
 
 _DELISTED_AFTER = 14 * DAY
@@ -150,6 +151,26 @@ class Tape:
             return [len(series) for series in self.series]
         return [series.rows_before(self.times[step]) for series in self.series]
 
+    def bars(self, first: int, until: int) -> tuple[list[int], list[int], Iterator[Bar]]:
+        """From step `first` to before `until`: each step's count of bars, then their slots and the bars in that order.
+
+        Sorted beforehand, since reading a row of each of many symbols in turn would miss the processor's cache.
+        """
+        rows = list(map(slice, self.rows_before(first), self.rows_before(until)))
+        times, *prices = (
+            np.concatenate([getattr(series, name)[own] for series, own in zip(self.series, rows, strict=True)])
+            for name in ("times", *FIELDS)
+        )
+        steps = self.times[first:until].searchsorted(times)
+        order, counts = in_time_order(steps), np.bincount(steps).tolist()
+        slots = np.repeat(np.arange(len(rows)), [own.stop - own.start for own in rows])[order].tolist()
+        stamps = chain.from_iterable(map(repeat, datetimes(self.times[first:until]), counts))
+        return (
+            counts,
+            slots,
+            map(Bar, map(self.symbols.__getitem__, slots), stamps, *(one[order].data for one in prices)),
+        )
+
     @cached_property
     def index(self) -> pd.DatetimeIndex:
         if len(self.series) == 1:
@@ -267,6 +288,11 @@ def checked_watch(watch: Iterable[str] | None, symbols: list[str]) -> frozenset[
     if names and set(names) == set(symbols):
         raise UserError("watch names every symbol, which leaves nothing to trade")
     return frozenset(map(str, names))
+
+
+def in_time_order(steps: NDArray[np.intp]) -> NDArray[np.intp]:
+    """A stable argsort. It is done in the narrowest type, since numpy sorts up to 16 bits by radix."""
+    return steps.astype(np.min_scalar_type(steps.max(initial=0))).argsort(kind="stable")
 
 
 def _unlike(times: list[NDArray[np.int64]]) -> list[int]:

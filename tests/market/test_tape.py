@@ -3,7 +3,8 @@ import pickle
 import numpy as np
 import pytest
 
-from engine import UserError
+from engine import Strategy, UserError, run
+from engine.core import bus
 from engine.market.tape import Tape
 from tests.core.helpers import play, random_bars
 from tests.market.helpers import currency_hours, grow, new_york_hours
@@ -83,3 +84,21 @@ def test_more_bars_leave_the_fills_under_the_default_gap_fill_as_they_were(bars)
     assert prices[-1] == falling[-1]  # as in an opening auction
     for count in (5, 13, 14, 100):
         assert list(play(bars.iloc[:count], calls, gap_fill=None).fills["price"]) == prices[: count - 2]
+
+
+@pytest.mark.parametrize("first", [0, 7])
+def test_several_symbols_bars_arrive_in_time_order_across_blocks(monkeypatch, first):
+    monkeypatch.setattr(bus, "_BLOCK_BARS", 1)
+    monkeypatch.setattr(bus, "_BLOCK_MOMENTS", 3)
+    frames = {"A": random_bars(0, 20).iloc[4:], "B": random_bars(1, 20).iloc[:9], "C": random_bars(2, 20)}
+    frames["C"] = frames["C"].drop(frames["C"].index[[2, 9, 10, 11]])
+    tape, seen = Tape.of(frames), []
+
+    class Listener(Strategy):
+        def on_bar(self, bar):
+            assert self.history.close[-1] == bar.close
+            seen.append((bar.time, bar.symbol, bar.open, bar.high, bar.low, bar.close, bar.volume))
+
+    run(frames, Listener(), start=tape.time_at(first))
+    rows = sorted((time, symbol, *row) for symbol, frame in frames.items() for time, *row in frame.itertuples())
+    assert seen == [row for row in rows if row[0] >= tape.time_at(first)]
