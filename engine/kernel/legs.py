@@ -17,10 +17,9 @@ from engine.kernel.book import (
     save,
 )
 from engine.kernel.heap import pop, push, remove, top
-from engine.kernel.instrument import NOISE, nearest_lot, round_limit
+from engine.kernel.instrument import NOISE, SLACK, nearest_lot, round_limit, round_to_lot
 from engine.kernel.state import (
     CANCELLED,
-    FILLED,
     GROUP_FILLED,
     LEG_UNITS,
     OPEN,
@@ -42,7 +41,7 @@ def follow_fill(state: State, asset: Asset, order: Order, before: float, price: 
     """Keep the other orders in step with a fill that changed the position from `before`."""
     position = asset.position
     if order.parent_id:
-        _follow_leg(state, order)
+        _follow_leg(state, asset, order)
     if order.group:
         _cancel_group(state, order)
     if before and before * position.qty <= 0.0:
@@ -63,13 +62,16 @@ def _cancel(state: State, order: Order, cause: int) -> None:
         end(state, order, CANCELLED, cause)
 
 
-def _follow_leg(state: State, leg: Order) -> None:
-    sibling = state.orders[leg.sibling_id]
-    if leg.status == FILLED:
+def _follow_leg(state: State, asset: Asset, leg: Order) -> None:
+    """The other leg guards what this one has left, even if this one was amended to trade only a part."""
+    sibling, traded = state.orders[leg.sibling_id], abs(state.entries[state.account.entry_count - 1].qty)
+    left = nearest_lot(asset.instrument, sibling.amount - traded)
+    has_own_size = sibling.sizing == LEG_UNITS
+    if not asset.position.qty or (has_own_size and round_to_lot(asset.instrument, left) <= SLACK * traded):
         _cancel(state, sibling, OTHER_LEG_FILLED)
-    elif sibling.status == OPEN:
+    elif has_own_size and sibling.status == OPEN:
         save(state, sibling)
-        sibling.amount = leg.amount
+        sibling.amount = left
     if leg.parent_id != leg.id:
         _cancel(state, state.orders[leg.parent_id], POSITION_CLOSED)  # what the volume cap has left of the entry
 
