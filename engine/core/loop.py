@@ -46,7 +46,7 @@ def trade_periods(strategy: "Strategy", broker: "Broker", focus: "Focus", due: S
         cursors = focus.next_moment()
         if step >= broker.wake:
             broker.match()
-        if is_late and broker.state.timeline.session_ends:
+        if is_late:
             broker.call(END_SESSION, 0)
         for cursor in cursors:
             broker.call(END_PERIOD, cursor.slot)

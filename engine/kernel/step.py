@@ -88,6 +88,8 @@ def _manage(state: State, action: int, asset: Asset) -> int:
         _expire(state, asset, asset.book.period)
     elif action == END_SESSION:
         _end_session_late(state, state.account.step + 1)
+        if not state.timeline.session_ends:  # the first day order may come now, and belongs to the next session
+            state.account.session_end_step = state.account.step
     elif action == MARK:
         closing_equity(state)
     else:
