@@ -309,7 +309,7 @@ def amend(state: State, order: Order) -> int:
     if request.stop != ABSENT and request.stop != order.stop and order.role == TRAIL:
         order.role = STOP_LOSS
     _reprice(state, asset, order, limit, order.stop if request.stop == ABSENT else request.stop)
-    if not order.is_market:
+    if order.limit or order.armed:  # what is left of a triggered stop has no price
         _reserve(state, asset, order)
     return order.id
 
