@@ -270,7 +270,7 @@ class Strategy:
 
     def rebalance(self, weights: Mapping[str, float]) -> None:
         """Target these shares of equity, and close every other symbol."""
-        wanted = {self._slot(symbol): weight for symbol, weight in weights.items()}
+        wanted = {self._slot(symbol): weight for symbol, weight in weights.items() if weight != 0}
         for slot in sorted(wanted.keys() | self._broker.active_slots()):
             self._broker.target(slot, weight=wanted.get(slot, 0.0))
 
