@@ -7,14 +7,15 @@ from engine import Bar, Strategy
 
 class BuyAndHold(Strategy):
     def on_start(self) -> None:
-        self.weights = dict.fromkeys(self.positions, 0.0)
-        self.held = {symbol: position != 0 for symbol, position in self.positions.items()}
+        self.symbols, self.held = len(self.positions), sum(qty != 0 for qty in self.positions.values())
+        self.weights = {symbol: 1 / self.held if qty else 0.0 for symbol, qty in self.positions.items()}
 
     def on_bars(self, bars: Mapping[str, Bar]) -> None:
-        listed, has_changed = self.listed, False
-        for symbol in self.positions:
-            has_changed |= self.held[symbol] != (symbol in listed)
-            self.held[symbol] = symbol in listed
-            self.weights[symbol] = 1 / len(listed) if symbol in listed else 0.0
-        if has_changed:
+        if len(bars) == self.held == self.symbols:
+            return  # all are held, and all still trade
+        listed = self.listed
+        if [1 for symbol in listed if self.weights[symbol] != 1 / len(listed)]:
+            self.held = len(listed)
+            for symbol in self.positions:
+                self.weights[symbol] = 1 / self.held if symbol in listed else 0.0
             self.rebalance(self.weights)

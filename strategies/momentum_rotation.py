@@ -1,7 +1,8 @@
 """Holds the symbols that rose most, in equal weights, and chooses again every `every` timestamps."""
 
-import math
 from collections.abc import Mapping
+
+import numpy as np
 
 from engine import Bar, Count, Strategy
 
@@ -13,12 +14,20 @@ class MomentumRotation(Strategy):
 
     def on_start(self) -> None:
         self.warmup = self.lookback
-        self.momentum = self.indicator(lambda bars: bars["close"] / bars["close"].shift(self.lookback) - 1)
+        self.growth = self.indicator(lambda bars: (bars["close"] / bars["close"].shift(self.lookback)).fillna(0))
+        self.weights = dict.fromkeys(self.positions, 0.0)
         self.timestamps = 0
 
     def on_bars(self, bars: Mapping[str, Bar]) -> None:
         if self.timestamps % self.every == 0:
-            known = [symbol for symbol in self.listed if not math.isnan(self.momentum[symbol][-1])]
-            ranked = sorted([(-self.momentum[symbol][-1], symbol) for symbol in known])
-            self.rebalance({symbol: 1 / self.top for _, symbol in ranked[: self.top]})
+            for symbol in self.positions:
+                self.weights[symbol] = 0.0
+            listed = self.listed
+            growth = np.array([self.growth[symbol][-1] for symbol in listed])  # 0 for one that is too new
+            for _ in range(min(self.top, len(listed))):
+                best = growth.argmax()
+                if growth[best] > 0:
+                    self.weights[listed[best]] = 1 / self.top
+                    growth[best] = 0
+            self.rebalance(self.weights)
         self.timestamps += 1
