@@ -1,9 +1,21 @@
 """Seeded markets, settings and strategies. `scenario` and `OneAtATime` also run on release 0.1.0."""
 
+import os
+
+import hypothesis.strategies
 import numpy as np
 
 from engine import Strategy
 from tests.core.helpers import random_bars
+
+SEEDS = hypothesis.strategies.integers(0, 2**32)
+
+
+def examples(count):
+    """The same few on every run. `EXAMPLES=100 pytest tests/core` tries a hundred times as many."""
+    return hypothesis.settings(
+        max_examples=count * int(os.environ.get("EXAMPLES", "1")), derandomize=True, deadline=None
+    )
 
 
 def scenario(seed, count=80, **fixed):

@@ -5,6 +5,7 @@ import math
 import pytest
 
 from engine import Strategy, UserError, run
+from tests.core.candle_tables import check
 from tests.core.helpers import FLAT, FREE, candles, fills_of, play
 
 
@@ -20,11 +21,37 @@ def target(**arguments):
     return ("target", arguments)
 
 
-def test_cash_freed_inside_the_range_waits_a_bar():
-    wide = [100, 103, 97, 100]
-    result = play([FLAT, FLAT, wide, wide], {0: [buy(qty=10)], 1: [buy(qty=5, limit=98), sell(qty=10, limit=102)]})
-    assert fills_of(result) == [(1, "buy", 10, 100), (2, "sell", 10, 102), (3, "buy", 5, 98)]
+def test_a_bid_that_the_worse_path_cannot_afford_waits_a_bar():
+    result = check("""
+        100  101  99  100  |                 | buy(10)
+        100  101  99  100  | buy 10 at 100   | buy(5, limit=98); sell(10, limit=102)
+        100  103  97  100  | sell 10 at 102  |
+        100  103  97  100  | buy 5 at 98     |
+    """)
     assert result.summary["ambiguous_bars"] == 1
+
+
+def test_cash_that_one_symbol_frees_serves_another_from_the_next_bar():
+    check("""
+        symbol  open  high  low  close
+        A        100   101   99    100  |                 | buy(10, take_profit=102)
+        B        100   101   99    100  |                 |
+        A        100   101   99    100  | buy 10 at 100   |
+        B        100   101   99    100  |                 | buy(5, limit=98)
+        A        100   103   99    100  | sell 10 at 102  |
+        B        100   101   97    100  |                 |
+        B        100   101   97    100  | buy 5 at 98     |
+    """)
+
+
+def test_the_older_order_gets_the_last_of_the_cash():
+    check("""
+        symbol  open  high  low  close
+        A        100   101   99    100  |              | buy(8, limit=95, symbol="B"); buy(8, limit=98)
+        B        100   101   99    100  |              |
+        A        100   101   94    100  | rejected     |
+        B        100   101   94    100  | buy 8 at 95  |
+    """)
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -34,11 +61,12 @@ def test_units_bought_inside_the_range_wait_a_bar(order):
     assert fills_of(result) == [(1, "buy", 1, 98), (2, "sell", 1, 102)]
 
 
-def test_a_stop_goes_before_a_limit_inside_the_range():
-    result = play(
-        [FLAT, FLAT, [100, 106, 94, 100]], {0: [buy(qty=1)], 1: [sell(qty=1, limit=105), sell(qty=1, stop=95)]}
-    )
-    assert fills_of(result)[1:] == [(2, "sell", 1, 95)]
+def test_a_stop_beats_a_limit_when_one_bar_holds_both():
+    result = check("""
+        100  101  99  100  |                         | buy(1)
+        100  101  99  100  | buy 1 at 100            | sell(1, limit=105); sell(1, stop=95)
+        100  106  94  100  | sell 1 at 95, rejected  |
+    """)
     assert result.summary["ambiguous_bars"] == 1
 
 
@@ -57,36 +85,57 @@ def test_legs_mirror_for_a_short():
 
 
 def test_a_short_trails_the_lowest_low():
-    result = play([FLAT, FLAT, [100, 100, 80, 85], [85, 95, 84, 90]], {0: [sell(qty=1, trail=0.1)]}, allow_short=True)
-    assert fills_of(result)[1] == (3, "buy", 1, 88)
+    table = """
+        100  101  99  100  |                | sell(1, trail=0.1)
+        100  101  99  100  | sell 1 at 100  |
+        100  100  80   85  |                |
+         85   95  84   90  | buy 1 at 88    |
+    """
+    check(table, allow_short=True)
 
 
 def test_a_trail_ignores_a_high_that_may_have_come_before_the_entry():
-    result = play([FLAT, [100, 120, 95, 97], [97, 98, 80, 85]], {0: [buy(qty=1, limit=96, trail=0.1)]})
-    assert fills_of(result)[1] == (2, "sell", 1, 87.3)
+    check("""
+        100  101  99  100  |                 | buy(1, limit=96, trail=0.1)
+        100  120  95   97  | buy 1 at 96     |
+         97   98  80   85  | sell 1 at 87.3  |
+    """)
 
 
 def test_an_entry_that_gaps_past_its_stop_is_out_at_the_same_open():
-    assert fills_of(play([FLAT, [90, 99, 89, 98]], {0: [buy(qty=1, stop_loss=95)]})) == [
-        (1, "buy", 1, 90),
-        (1, "sell", 1, 90),
-    ]
+    check("""
+        100  101  99  100  |                            | buy(1, stop_loss=95)
+         90   99  89   98  | buy 1 at 90, sell 1 at 90  |
+    """)
 
 
 def test_legs_never_sell_more_than_is_left():
-    calls = {0: [buy(qty=4, stop_loss=95)], 1: [sell(qty=3)]}
-    assert fills_of(play([FLAT, FLAT, FLAT, [100, 100, 90, 91]], calls, allow_short=True))[2] == (3, "sell", 1, 95)
+    table = """
+        100  101  99  100  |                | buy(4, stop_loss=95)
+        100  101  99  100  | buy 4 at 100   | sell(3)
+        100  101  99  100  | sell 3 at 100  |
+        100  100  90   91  | sell 1 at 95   |
+    """
+    check(table, allow_short=True)
 
 
 def test_a_capped_stop_finishes_at_the_next_open():
-    bars = [[*FLAT, 100], [*FLAT, 100], [100, 100, 90, 96, 20], [97, 106, 96, 99, 100]]
-    result = play(bars, {0: [buy(qty=5, stop_loss=95, take_profit=105)]}, max_volume_share=0.1)
-    assert fills_of(result)[1:] == [(2, "sell", 2, 95), (3, "sell", 3, 97)]
+    table = """
+        100  101  99  100  100  |               | buy(5, stop_loss=95, take_profit=105)
+        100  101  99  100  100  | buy 5 at 100  |
+        100  100  90   96   20  | sell 2 at 95  |
+         97  106  96   99  100  | sell 3 at 97  |
+    """
+    check(table, max_volume_share=0.1)
 
 
 def test_a_capped_weight_spends_its_money_over_several_bars():
-    result = play([FLAT, [*FLAT, 20], [50, 50, 50, 50, 1000]], {0: [buy(weight=0.5)]}, max_volume_share=0.1)
-    assert fills_of(result) == [(1, "buy", 2, 100), (2, "buy", 6, 50)]
+    table = """
+        100  101  99  100  1000  |               | buy(weight=0.5)
+        100  101  99  100    20  | buy 2 at 100  |
+         50   50  50   50  1000  | buy 6 at 50   |
+    """
+    check(table, max_volume_share=0.1)
 
 
 def test_a_price_on_the_tick_is_not_nudged_into_a_fill():
@@ -166,8 +215,11 @@ def test_the_forced_exit_comes_where_equity_meets_the_margin(order, bar, price):
 
 
 def test_an_entry_inside_the_range_can_be_forced_out_on_its_own_bar():
-    result = play([FLAT, [110, 110, 60, 90]], {0: [buy(qty=20, limit=100)]}, leverage=2)
-    assert list(result.fills["price"]) == pytest.approx([100, 200 / 3])
+    table = """
+        100  101  99  100  |                                    | buy(20, limit=100)
+        110  110  60   90  | buy 20 at 100, sell 20 at 66.6667  |
+    """
+    check(table, leverage=2)
 
 
 def test_a_wiped_out_account_stops_and_says_when():
@@ -211,16 +263,25 @@ def test_a_rotation_is_funded_by_a_sale_queued_behind_another():
 
 
 def test_the_volume_cap_does_not_carry_a_wiped_out_account_to_a_recovery():
-    bars = [[*FLAT, 200], [*FLAT, 200], [40, 45, 39, 44, 10], [150, 150, 150, 150, 200]]
-    result = play(bars, {0: [buy(qty=20)]}, leverage=2, max_volume_share=0.1)
-    assert fills_of(result)[1:] == [(2, "sell", 1, 40), (2, "sell", 19, 44)]
-    assert result.final_equity == -124
+    table = """
+        100  101   99  100  200  |                              | buy(20)
+        100  101   99  100  200  | buy 20 at 100                |
+         40   45   39   44   10  | sell 1 at 40, sell 19 at 44  |
+        150  150  150  150  200  |                              | assert equity == -124
+    """
+    check(table, leverage=2, max_volume_share=0.1)
 
 
 def test_a_stopped_out_entry_buys_no_more():
-    bars = [[*FLAT, 20], [*FLAT, 20], [100, 100, 90, 91, 20], [*FLAT, 20], [*FLAT, 20], [*FLAT, 20]]
-    result = play(bars, {0: [buy(qty=9, limit=99.6, stop_loss=95)]}, max_volume_share=0.1)
-    assert fills_of(result) == [(1, "buy", 2, 99.6), (2, "buy", 2, 99.6), (3, "sell", 2, 100), (4, "sell", 2, 100)]
+    table = """
+        100  101  99  100  20  |                | buy(9, limit=99.6, stop_loss=95)
+        100  101  99  100  20  | buy 2 at 99.6  |
+        100  100  90   91  20  | buy 2 at 99.6  |
+        100  101  99  100  20  | sell 2 at 100  |
+        100  101  99  100  20  | sell 2 at 100  |
+        100  101  99  100  20  |                |
+    """
+    check(table, max_volume_share=0.1)
 
 
 def test_settings_may_differ_by_symbol():

@@ -3,14 +3,16 @@ from pathlib import Path
 
 import pytest
 
-from tests.core.helpers import fills_of, play
+from tests.core.helpers import fills_of, kernel, play
 
 CASES = json.loads(Path(__file__).with_name("fill-cases.json").read_text())
 
 
+@pytest.mark.parametrize("mode", ["interpreted", "compiled"])
 @pytest.mark.parametrize("case", CASES, ids=[case["name"] for case in CASES])
-def test_case(case):
-    result = play(case["bars"], {int(bar): calls for bar, calls in case["calls"].items()}, **case["broker"])
+def test_case(case, mode):
+    with kernel(mode):
+        result = play(case["bars"], {int(bar): calls for bar, calls in case["calls"].items()}, **case["broker"])
 
     assert fills_of(result) == [tuple(fill[:4]) for fill in case["fills"]]
     assert list(result.fills["fee"]) == pytest.approx([fill[4] for fill in case["fills"]])

@@ -1,8 +1,12 @@
-"""Seeded random orders on random bars."""
+"""What must hold for random orders on random bars."""
+
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal, assert_series_equal
 
 from engine import Strategy, VectorStrategy, run
@@ -11,10 +15,8 @@ from engine.core.trader import Trader
 from engine.market.series import columns_of
 from engine.market.tape import Tape
 from engine.simulation import result_of, simulate
-from tests.core.helpers import random_bars
-from tests.core.random_runs import RandomOrders, scenario
-
-SEEDS = range(120)
+from tests.core.helpers import assert_same_ledger, kernel, random_bars
+from tests.core.random_runs import SEEDS, RandomOrders, examples, random_order, scenario
 
 
 class RandomTargets(VectorStrategy):
@@ -39,7 +41,8 @@ class TargetsByHand(Strategy):
             self.target(**{"weight" if self.sizing == "weight" else "qty": wanted})
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@examples(25)
+@given(SEEDS)
 def test_the_books_balance(seed):
     bars, settings = scenario(seed)
     strategy = RandomOrders(seed=seed)
@@ -61,7 +64,8 @@ def test_the_books_balance(seed):
         assert list(strategy.equities.values()) == list(result.equity)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@examples(25)
+@given(SEEDS)
 def test_a_cash_account_never_borrows(seed):
     bars, settings = scenario(seed, allow_short=False, leverage=1)
     result = run(bars, RandomOrders(seed=seed), **settings)
@@ -72,8 +76,9 @@ def test_a_cash_account_never_borrows(seed):
     assert result.summary["interest"] == result.summary["forced_exits"] == 0
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_fills_keep_to_their_orders_and_bars(seed):
+@examples(25)
+@given(SEEDS)
+def test_fills_keep_to_their_orders_and_to_prices_that_traded(seed):
     bars, settings = scenario(seed)
     result = run(bars, RandomOrders(seed=seed), **settings)
     fills = result.fills.merge(result.orders, on="order_id", suffixes=("", "_order"))
@@ -82,8 +87,13 @@ def test_fills_keep_to_their_orders_and_bars(seed):
 
     amended = fills["order_id"].isin(result.ledger.moves["order_id"])
     assert not (sign * (fills["price"] - fills["limit"]) > 0)[~amended].any()
-    # Never better than the bar traded. A rested limit may be worse, at its own price.
-    assert (np.where(sign > 0, fills["price"] >= fills["low"] - 1e-9, fills["price"] <= fills["high"] + 1e-9)).all()
+    slip = 1 + sign * settings["slippage"] * (fills["liquidity"] == "taker")
+    lowest, highest = fills["low"] * np.minimum(slip, 1), fills["high"] * np.maximum(slip, 1)
+    untraded = ~fills["price"].between(lowest - 1e-9, highest + 1e-9)
+    # Only a limit that the price jumped over, which pays its own price: worse than any that traded.
+    assert settings["gap_fill"] != "open" or not untraded.any()
+    assert ((fills["liquidity"] == "maker") & (sign * (fills["price"] - fills["open"]) > 0))[untraded].all()
+    assert (fills["price"] == fills["limit"])[untraded & ~amended].all()
     own = (fills["parent_id"] == 0) & ~fills["reason"].str.contains("forced")
     if settings["market_fill"] == "next_open":
         assert (fills["time"] > fills["time_order"])[own].all()
@@ -95,8 +105,8 @@ def test_fills_keep_to_their_orders_and_bars(seed):
     assert (result.orders["reason"] != "")[~result.orders["status"].isin(["open", "filled"])].all()
 
 
-@pytest.mark.parametrize("seed", SEEDS[:60])
-@pytest.mark.parametrize("scale", [1e-7, 1e3])
+@examples(15)
+@given(SEEDS, st.sampled_from([1e-7, 1e3]))
 def test_scaling_prices_and_the_tick_changes_no_decision(seed, scale):
     bars, settings = scenario(seed)
     factors = pd.Series({"open": scale, "high": scale, "low": scale, "close": scale, "volume": 1})
@@ -110,7 +120,8 @@ def test_scaling_prices_and_the_tick_changes_no_decision(seed, scale):
     assert list(scaled.fills["price"] / scale) == pytest.approx(list(plain.fills["price"]))
 
 
-@pytest.mark.parametrize("seed", SEEDS[:40])
+@examples(12)
+@given(SEEDS)
 def test_later_bars_change_no_earlier_order(seed):
     bars, settings = scenario(seed)
     cut = bars["S0"].index[50]
@@ -122,7 +133,8 @@ def test_later_bars_change_no_earlier_order(seed):
     assert_series_equal(first.equity[: cut - pd.Timedelta(1)], second.equity[: cut - pd.Timedelta(1)])
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@examples(25)
+@given(SEEDS)
 def test_a_vector_strategy_equals_its_event_driven_twin(seed):
     bars, settings = scenario(seed)
     params = {"sizing": ("units", "weight")[seed % 2], "timeframe": (None, None, "3d")[seed % 3], "warmup": seed % 5}
@@ -135,7 +147,8 @@ def test_a_vector_strategy_equals_its_event_driven_twin(seed):
     assert vector.summary == twin.summary
 
 
-@pytest.mark.parametrize("seed", SEEDS[:40])
+@examples(12)
+@given(SEEDS)
 def test_bars_that_arrive_in_batches_trade_like_one_tape(seed):
     bars, settings = scenario(seed)
     timeframe = (None, "3d", "1w")[seed % 3]
@@ -154,7 +167,8 @@ def test_bars_that_arrive_in_batches_trade_like_one_tape(seed):
     assert result_of(trader).summary == whole.summary
 
 
-@pytest.mark.parametrize("seed", SEEDS[:40])
+@examples(12)
+@given(SEEDS)
 def test_trades_are_first_in_first_out(seed):
     bars, settings = scenario(seed, lot=0.1)
     result = run({"S0": bars["S0"]}, RandomOrders(seed=seed), **settings)
@@ -189,7 +203,8 @@ class Rebalancer(Strategy):
                 self.target(weight=weight, symbol=symbol)
 
 
-@pytest.mark.parametrize("seed", SEEDS[:24])
+@examples(12)
+@given(SEEDS)
 def test_a_rebalance_succeeds_in_any_order_of_calls(seed):
     bars = {f"S{number}": random_bars([seed, number], 40, volatility=0.04) for number in range(4)}
     shorts, market_fill = bool(seed % 2), ("next_open", "next_open", "close")[seed % 3]
@@ -205,3 +220,77 @@ def test_a_rebalance_succeeds_in_any_order_of_calls(seed):
     closes = forwards.positions * pd.DataFrame({key: frame["close"] for key, frame in bars.items()})
     equity = forwards.equity - closes.sum(axis=1) + values.sum(axis=1)
     assert np.abs(values.div(equity, axis=0).to_numpy()[lag:] - strategies[0].wanted[: 40 - lag]).max() < 0.01
+
+
+@examples(25)
+@given(SEEDS, st.integers(0, 300), st.booleans())
+def test_interpreted_and_compiled_are_equal_to_the_bit(seed, switch_after, reserve):
+    bars, settings = scenario(seed, reserve=reserve)
+    ledgers = []
+    for mode in ("interpreted", "compiled", switch_after):
+        with kernel(mode):
+            ledgers.append(run(bars, RandomOrders(seed=seed, rate=2), **settings).ledger)
+
+    assert_same_ledger(ledgers[0], ledgers[1])
+    assert_same_ledger(ledgers[0], ledgers[2])
+
+
+class InAlphabeticalOrder(Strategy):
+    """Its orders have the same ages however the symbols are given."""
+
+    seed: int = 0
+
+    def on_start(self):
+        self.random = np.random.default_rng(self.seed)
+
+    def on_bars(self, bars):
+        for symbol in sorted(bars) * 2:
+            side = self.random.choice([1, -1])
+            order = random_order(self.random, bars[symbol].close, side, legs=side * self.positions[symbol] >= 0)
+            (self.buy if side > 0 else self.sell)(symbol=symbol, **order)
+
+
+@examples(20)
+@given(SEEDS)
+def test_the_order_of_the_symbols_changes_no_fill(seed):
+    bars = {f"S{number}": random_bars([seed, number], 30, volatility=0.04) for number in range(3)}
+    settings = scenario(seed, lot=0.001, cash=1000.123)[1]
+
+    one, other = (
+        run(data, InAlphabeticalOrder(seed=seed), **settings).fills.sort_values(["time", "symbol"], kind="stable")
+        for data in (bars, dict(reversed(bars.items())))
+    )
+
+    assert len(one)
+    assert list(one["symbol"]) == list(other["symbol"])
+    np.testing.assert_allclose(one[["qty", "price"]], other[["qty", "price"]], rtol=1e-9)
+
+
+class InOldShares(RandomOrders):
+    """Trades the same money before and after a split."""
+
+    def on_bar(self, bar):
+        self.ratio = self.first_opens.setdefault(bar.symbol, bar.open) / self.history.open[0]
+        super().on_bar(bar)
+
+    def on_start(self):
+        super().on_start()
+        self.first_opens = {}
+        for name in ("buy", "sell", "target"):
+            setattr(self, name, partial(self.order, getattr(Strategy, name)))
+
+    def order(self, method, qty=None, **keywords):
+        return method(self, qty and qty * self.ratio, **keywords)
+
+
+@examples(15)
+@given(SEEDS, st.sampled_from([4, 0.5]), st.booleans())
+def test_a_split_changes_no_equity(seed, ratio, reserve):
+    bars, settings = scenario(seed, lot=None, tick=None, reserve=reserve)
+    split = bars["S0"].assign(split_ratio=ratio * (np.arange(80) == 40))
+    split.iloc[40:, :5] *= [1 / ratio] * 4 + [ratio]
+
+    plain, raw = (run(data, InOldShares(seed=seed, rate=2), **settings) for data in (bars, bars | {"S0": split}))
+
+    assert list(raw.orders["status"]) == list(plain.orders["status"])
+    assert_series_equal(raw.equity, plain.equity, rtol=1e-9, check_freq=False)
