@@ -8,8 +8,8 @@ class Breakout(Strategy):
     trail: float = 0.05
 
     def on_start(self) -> None:
-        self.ceiling = self.indicator(lambda bars: bars["high"].rolling(self.lookback).max().shift(1))
+        self.ceiling = self.indicator(lambda bars: bars["high"].rolling(self.lookback).max().shift(1), plot="ceiling")
 
     def on_bar(self, bar: Bar) -> None:
         if bar.close > self.ceiling[-1] and not self.position and not self.orders:
-            self.buy(weight=1 / len(self.positions), trail=self.trail)
+            self.buy(weight=1 / len(self.listed), trail=self.trail, tag="breakout")
