@@ -25,24 +25,28 @@ metrics = raptorbt.run_single_backtest(
 ).metrics
 print(metrics.total_return_pct, metrics.sharpe_ratio, metrics.max_drawdown_pct)
 """
+OURS, THEIRS = ["-m", "engine.backtest", "one.toml", "--no-report"], ["-c", RAPTORBT, str(DATA)]
+
+
+def wall_seconds(arguments: list[str], folder: str) -> float:
+    """Any cache is kept in `folder`."""
+    settings = {"RAPTORBT_NO_VERSION_CHECK": "1", "CANDLEBUS_CACHE": folder, "NUMBA_CACHE_DIR": folder}
+    start = time.perf_counter()
+    subprocess.run([sys.executable, *arguments], cwd=folder, env=os.environ | settings, check=True, capture_output=True)
+    return time.perf_counter() - start
 
 
 def comparisons() -> Iterator[Comparison]:
     for folder in ("engine", "strategies", "adapters"):  # as pip has done for the peer
         compileall.compile_dir(ROOT / folder, quiet=1)
-    environment = os.environ | {"RAPTORBT_NO_VERSION_CHECK": "1"}
-    commands = {"ours": ["-m", "engine.backtest", "one.toml", "--no-report"], "raptorbt": ["-c", RAPTORBT, str(DATA)]}
-    seconds = dict.fromkeys(commands, float("inf"))
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "one.toml").write_text(CONFIG)
-        for _ in range(7):
-            for name, arguments in commands.items():
-                start = time.perf_counter()
-                subprocess.run(
-                    [sys.executable, *arguments], cwd=folder, env=environment, check=True, capture_output=True
-                )
-                seconds[name] = min(seconds[name], time.perf_counter() - start)
-    yield Comparison("Whole process", "runs/s", 1 / seconds["ours"], {"raptorbt": 1 / seconds["raptorbt"]}, 1)
+    rounds = []
+    for _ in range(7):
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "one.toml").write_text(CONFIG)
+            rounds.append([wall_seconds(arguments, folder) for arguments in (OURS, THEIRS, OURS)])
+    first, peer, again = map(min, zip(*rounds, strict=True))
+    for workload, seconds in (("Whole process", again), ("The same, the first time", first)):
+        yield Comparison(workload, "runs/s", 1 / seconds, {"raptorbt": 1 / peer}, 1)
 
 
 if __name__ == "__main__":

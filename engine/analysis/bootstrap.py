@@ -16,6 +16,7 @@ from engine.analysis.metrics import Curve
 LEVEL = 0.95
 DRAWS = 2000
 SEED = 0
+_BATCHES = 10  # of draws, so that each stays in the processor's cache
 _MIN_BLOCKS = 10
 _MAX_CELLS = 2000  # a longer series is first summed into this many cells, so resampling costs the same at any length
 
@@ -67,8 +68,9 @@ def _margin(moments: list[Curve], statistic: _Statistic) -> float | None:
     with np.errstate(divide="ignore", invalid="ignore"):
         estimate, influence = statistic(means[:, np.newaxis])
         error = float(influence.std()) * math.sqrt(length / count)
-        resampled, influences = statistic(means[:, starts])
-        scores = (resampled - estimate) / (influences.std(axis=1) / math.sqrt(blocks))
+        batches = (statistic(means.take(some, axis=1)) for some in np.array_split(starts, _BATCHES))
+        scores = np.concatenate([(resampled - estimate) / influences.std(axis=1) for resampled, influences in batches])
+        scores *= math.sqrt(blocks)
     # A resample with no spread has no score. It counts as the lowest, so that many of them leave no interval.
     scores[np.isnan(scores)] = -np.inf
     tails = np.quantile(scores, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], method="nearest")

@@ -1,7 +1,7 @@
 """Cash, positions and equity at every close, laid out from the ledger."""
 
 from collections.abc import Iterable, Iterator
-from functools import reduce
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -40,13 +40,19 @@ class Curves:
         return self._with_cash(rows, (self._value(slot, rows) for slot in self.entries))
 
     def values(self, rows: slice) -> Values:
-        net = gross = held = None
-        for slot, notional in self.notionals(rows):
-            net, gross = _plus(net, notional), _plus(gross, np.abs(notional))
-            held = _plus(held, self._value(slot, rows) if slot in self._bases else notional)
-        if net is None or gross is None or held is None:
-            net = gross = held = np.zeros(rows.stop - rows.start)
-        return Values(self._with_cash(rows, [held]), net, gross)
+        """Without shorts the gross exposure is the net, and without derivatives the net is what is held."""
+        net = gross = None
+        for _, notional in self.notionals(rows):
+            net = _plus(net, notional)
+            if self._has_shorts:
+                gross = _plus(gross, np.abs(notional))
+        net = np.zeros(rows.stop - rows.start) if net is None else net
+        equity = self.equity(rows) if self._bases else self._with_cash(rows, [net])
+        return Values(equity, net, net if gross is None else gross)
+
+    @cached_property
+    def _has_shorts(self) -> bool:
+        return any(staircase.values.min() < 0 for staircase in self._positions.values())
 
     def notionals(self, rows: slice) -> Iterator[tuple[int, Curve]]:
         """Each held symbol's slot, and its position's signed value at these closes."""
@@ -78,7 +84,9 @@ class Curves:
         return self._worth(slot, rows, closes - self._bases[slot][rows] if slot in self._bases else closes)
 
     def _worth(self, slot: int, rows: slice, prices: Curve) -> Curve:
-        return np.asarray(worth(self._ledger.multipliers[slot], self.positions(slot, rows), prices))
+        positions, lengths = self._positions[slot].stairs(rows)
+        per_point: Curve = worth(self._ledger.multipliers[slot], positions, 1.0).repeat(lengths)
+        return np.multiply(per_point, prices, out=per_point)
 
 
 def _plus(total: Curve | None, values: Curve) -> Curve:
@@ -91,13 +99,18 @@ class _Staircase:
     def __init__(self, ledger: Ledger, entries: NDArray[np.void], field: str, opening: float) -> None:
         rows = np.maximum(entries["step"] - ledger.first_step, 0)
         self._edges = np.concatenate([[0], rows, [ledger.last_step + 1 - ledger.first_step]])
-        self._values = np.concatenate([[opening], entries[field]])
+        self.values = np.concatenate([[opening], entries[field]])
 
     def __getitem__(self, rows: slice) -> Curve:
+        values, lengths = self.stairs(rows)
+        return values.repeat(lengths)
+
+    def stairs(self, rows: slice) -> tuple[Curve, NDArray[np.intp]]:
+        """The values, and for how many of these rows each holds."""
         first, last = self._edges[:-1].searchsorted([rows.start + 1, max(rows.stop, rows.start + 1)])
         edges = self._edges[first - 1 : last + 1].copy()
         edges[0], edges[-1] = rows.start, rows.stop
-        return self._values[first - 1 : last].repeat(edges[1:] - edges[:-1])
+        return self.values[first - 1 : last], edges[1:] - edges[:-1]
 
 
 def _entries_by_slot(ledger: Ledger) -> dict[int, NDArray[np.void]]:

@@ -162,8 +162,9 @@ class AverageExposure:
     def add(self, equity: Curve, net: Curve, gross: Curve) -> None:
         kept = slice(None) if equity.min() > 0 else equity > 0
         shares = net[kept] / equity[kept]
-        self._net += total_of(shares)
-        self._gross += total_of(np.divide(gross[kept], equity[kept], out=shares))
+        total = total_of(shares)
+        self._net += total
+        self._gross += total if gross is net else total_of(np.divide(gross[kept], equity[kept], out=shares))
         self._closes += len(equity)
         self._solvent += len(shares)
         self._invested += int(np.count_nonzero(gross > 0))
