@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from itertools import accumulate, chain, repeat
-from operator import itemgetter
+from operator import add, itemgetter
 from typing import Any
 
 import msgspec
@@ -128,7 +128,7 @@ def _column_index(names: tuple[str, ...]) -> pd.Index:
 def datetimes(times: NDArray[np.int64]) -> Iterator[datetime]:
     """Of at least one time. Adding a timedelta is the cheapest way to make an aware datetime."""
     gaps = (_gaps(times[row : row + _CHUNK + 1]) for row in range(0, len(times) - 1, _CHUNK))
-    return accumulate(chain.from_iterable(gaps), initial=as_datetime(times[0]))
+    return accumulate(chain.from_iterable(gaps), add, initial=as_datetime(times[0]))
 
 
 def _gaps(times: NDArray[np.int64]) -> Iterable[timedelta]:
