@@ -18,7 +18,10 @@ class FundingCarry(Strategy):
         self.rate = self.indicator(lambda bars: bars["funding"].rolling("7D").sum() * 365 / 7, symbol=self.perpetual)
 
     def on_bars(self, bars: Mapping[str, Bar]) -> None:
-        if len(bars) == 2:
+        if len(self.listed) < 2:  # one side alone is no hedge
+            for symbol in self.listed:
+                self.target(0.0, symbol=symbol)
+        elif len(bars) == 2:
             held, qty = self.positions[self.spot], 0.0
             if self.rate[-1] > (self.exit_below if held else self.enter_above):
                 qty = self.weight * self.equity / bars[self.spot].close

@@ -71,6 +71,12 @@ def test_the_carry_earns_the_funding_whatever_the_price_does():
     assert not result.positions.iloc[-1].any()
 
 
+def test_the_carry_closes_one_side_when_the_other_is_delisted():
+    bars = {"coin": random_bars(1, 20), "perp": random_bars(1, 60).assign(funding=0.001)}
+    positions = run(bars, load_strategy("funding_carry"), kind={"perp": "perpetual"}).positions
+    assert positions.iloc[19].all() and not positions.iloc[-1].any()
+
+
 def test_the_carry_says_what_it_needs():
     with pytest.raises(UserError, match="a coin, and one whose"):
         run(random_bars(1), load_strategy("funding_carry"))
