@@ -86,6 +86,18 @@ def test_a_shorts_trail_waits_behind_its_stop_loss():
     assert list(check(table, allow_short=True).round_trips["exit_reason"]) == ["trail"]
 
 
+def test_a_trail_added_to_a_stop_that_has_long_stood_starts_on_time():
+    quiet = "100  101  99  100\n" * 8
+    check(f"""
+        100  101   99  100  |                | buy(1)
+        100  101   99  100  | buy 1 at 100   | protect(stop_loss=80)
+        {quiet}\
+        100  101   99  100  |                | protect(stop_loss=80, trail=0.05, trail_after=0.1)
+        100  120   99  118  |                |
+        118  119  100  101  | sell 1 at 114  |
+    """)
+
+
 def test_trade_describes_the_open_position():
     check("""
         100  101   99  100  |                | buy(1, limit=96); assert trade is None

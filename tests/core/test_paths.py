@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engine import run
-from engine.kernel import path
+from engine.kernel import path, step
 from tests.core.helpers import assert_same_ledger, kernel, play
 from tests.core.random_runs import SEEDS, RandomOrders, examples, scenario
 
@@ -77,7 +77,8 @@ def test_a_bar_fills_like_the_worse_of_its_paths_in_finer_bars(book, held, price
 def test_walking_one_path_where_that_is_enough_equals_trying_both(seed):
     def always_both(state, asset, forces):
         (*_, low_first), (*_, high_first) = (path._try_path(state, asset, way, forces) for way in (path.DOWN, path.UP))
-        return path.UP if high_first < low_first - 1e-8 else path.DOWN
+        asset.path.first = path.UP if high_first < low_first - 1e-8 else path.DOWN
+        asset.path.move, asset.path.moves = 0, 3
 
     def ledger():
         return run(bars, RandomOrders(seed=seed, rate=2), **settings).ledger
@@ -85,8 +86,21 @@ def test_walking_one_path_where_that_is_enough_equals_trying_both(seed):
     bars, settings = scenario(seed, count=50)
     with kernel("interpreted"):
         quick = ledger()
-        with mock.patch.object(path, "_worse_path", side_effect=always_both) as tried:
+        with mock.patch.object(path, "_choose_path", side_effect=always_both) as tried:
             thorough = ledger()
 
     assert tried.called
     assert_same_ledger(quick, thorough, ambiguity=False)
+
+
+@examples(20)
+@given(SEEDS, st.sampled_from([None, "3d"]))
+def test_skipping_quiet_bars_equals_matching_each(seed, timeframe):
+    def ledger():
+        return run(bars, RandomOrders(seed=seed, rate=0.2, timeframe=timeframe), **settings).ledger
+
+    bars, settings = scenario(seed, count=200, leverage=1)
+    with kernel("interpreted"):
+        quick = ledger()
+        with mock.patch.object(step, "next_busy_step", lambda state: state.account.step + 1):
+            assert_same_ledger(quick, ledger())
