@@ -198,16 +198,10 @@ def step(state: State, now: int) -> None:
         for slot in range(state.asset_count):
             apply_events(state, state.assets[slot])
 
-    first_slot = _link_reached(state)
-    if first_slot >= 0 or borrows(state):
-        mark(state, True)
-        prepare_auction(state)
-        slot = first_slot
-        while slot >= 0:
-            gather_at_open(state, state.assets[slot])
-            slot = state.assets[slot].path.next_slot
-        if not is_empty(state, AUCTION):
-            hold_auction(state)
+    first_slot = _open_bars(state)
+    if not is_empty(state, AUCTION):
+        hold_auction(state)
+    if borrows(state) or (first_slot >= 0 and account.open_count):
         enforce_at_marks(state)
         match_range(state, first_slot)
 
@@ -261,13 +255,22 @@ def _last_row(asset: Asset, time: int, jump: int) -> int:
     return low
 
 
-def _link_reached(state: State) -> int:
-    """Link the symbols in which this timestamp can fill something. Returns the first one's slot, or -1."""
-    first_slot, slot = -1, state.asset_count
+def _open_bars(state: State) -> int:
+    """Link the symbols in which this timestamp can fill something, and gather their orders for the open.
+
+    Returns the first one's slot, or -1. They are taken last first, which is the order that a heap sorts quickest.
+    """
+    first_slot, slot, is_marked = -1, state.asset_count, False
     while slot:
         slot -= 1
         asset = state.assets[slot]
-        if _is_reached(state, asset) and is_trading(state, asset):
+        is_reached = _is_reached(state, asset) and is_trading(state, asset)
+        if not is_marked and (is_reached or borrows(state)):
+            mark(state, True)
+            prepare_auction(state)
+            is_marked = True
+        if is_reached:
+            gather_at_open(state, asset)
             asset.path.next_slot = first_slot
             first_slot = slot
     return first_slot
