@@ -147,6 +147,7 @@ class Broker:
         plan = self.state.plan
         plan.count, plan.done, plan.sizing = len(targets), 0, sizing
         self.tables.point("plan", "targets", targets)
+        self.tables.make_room(expected=len(targets))
         self.now = last
         try:
             self.wake = self.call(step.FOLLOW)
@@ -204,8 +205,13 @@ class Broker:
             self.handles[order_id] = Order(self.tables, order_id)
         return self.handles[order_id]
 
-    def target(self, slot: int, **arguments: Any) -> Order | None:
-        self.ask("target", arguments)
+    def target(
+        self, slot: int, qty: Any = None, weight: Any = None, at: str | None = None, tag: str = ""
+    ) -> Order | None:
+        if type(weight) is float and qty is None and not (at or tag):  # as in a rebalance of many symbols
+            self.request.weight = weight
+        else:
+            self.ask("target", {"qty": qty, "weight": weight, "at": at, "tag": tag or None})
         return self.place(step.SET_TARGET, slot)
 
     def ask(self, method: str, arguments: dict[str, Any]) -> None:
@@ -213,7 +219,7 @@ class Broker:
         request = self.request
         try:
             for name, value in arguments.items():
-                if name in NUMBERS and type(value) is float:
+                if type(value) in (float, int) and name in NUMBERS and abs(value) < 1e300:
                     setattr(request, name, value)
                 elif name not in KEYWORDS:
                     raise TypeError(f"{method}() takes no keyword {name!r}; {did_you_mean(name, KEYWORDS)}")

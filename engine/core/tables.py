@@ -56,12 +56,15 @@ class Tables:
         self.state = State.from_buffer(self._state.view(np.uint8).data)
         self.address = address_of(self._state)
 
-    def make_room(self, progress: float = 1.0) -> None:
-        """Enlarge what is nearly full. A run `progress` of the way through gets room for the rest at its pace."""
+    def make_room(self, progress: float = 1.0, expected: int = 0) -> None:
+        """Enlarge what is nearly full, or cannot take the orders `expected`.
+
+        A run that is `progress` of the way through gets room for the rest at its pace.
+        """
         account, most = self.state.account, room_needed(self.state) + 1
         pace = min(1.5 / max(progress, 1e-9), 200.0)
-        self.orders = _enlarged(self.orders, account.order_count + 1, most, pace)
-        self.entries = _enlarged(self.entries, account.entry_count, most, pace)
+        self.orders = _enlarged(self.orders, account.order_count + 1, most + expected, pace)
+        self.entries = _enlarged(self.entries, account.entry_count, most + expected, pace)
         self.moves = _enlarged(self.moves, account.move_count, most, 1.0)
         self.notices = _enlarged(self.notices, account.notice_count, most, 1.0)
         self.nodes = _enlarged(self.nodes, self.state.node_count, most, 1.0)
@@ -101,6 +104,7 @@ def address_of(values: NDArray[Any]) -> int:
 def _enlarged(table: NDArray[Any], used: int, most: int, pace: float) -> NDArray[Any]:
     if used + most <= len(table):
         return table
-    larger = np.empty(int(used * max(pace, 2.0)) + 2 * most + _SPARE_ROWS, table.dtype)  # unused rows cost no memory
+    rows = int(used * max(pace, 2.0) + 1.25 * most) + _SPARE_ROWS  # unused ones cost no memory
+    larger = np.empty(rows, table.dtype)
     larger.view(np.uint8)[: used * table.itemsize] = table.view(np.uint8)[: used * table.itemsize]
     return larger

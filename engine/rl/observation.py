@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from engine.core.lookahead import BarFunction, evaluate
 from engine.errors import UserError, did_you_mean
-from engine.market.series import BarSeries
+from engine.market.series import BarSeries, arrays_of
 from engine.market.splits import restated, split_rows
 from engine.rl.code import is_own, load_callable
 from engine.rl.settings import Width
@@ -27,14 +27,23 @@ _ROUNDING_NOISE = 1e-12
 
 def returns(bars: pd.DataFrame) -> Values:
     """log(close / previous close)."""
-    close = bars["close"].to_numpy()
-    return np.concatenate([[np.nan], np.log(close[1:] / close[:-1])])[: len(close)]
+    return _log_changes(*_prices(bars, "close"))
 
 
 def candles(bars: pd.DataFrame) -> Values:
     """log(high / close), log(low / close) and log(close / previous close)."""
-    high, low, close = (bars[name].to_numpy() for name in ("high", "low", "close"))
-    return np.column_stack([np.log(high / close), np.log(low / close), returns(bars)])
+    high, low, close = _prices(bars, "high", "low", "close")
+    return np.column_stack([np.log(high / close), np.log(low / close), _log_changes(close)])
+
+
+def _prices(bars: pd.DataFrame, *names: str) -> list[Values]:
+    """A paper run asks at every bar, so no Series is made."""
+    columns = dict(zip(bars.columns.tolist(), arrays_of(bars), strict=True))
+    return [np.asarray(columns[name]) for name in names]
+
+
+def _log_changes(close: Values) -> Values:
+    return np.concatenate([[np.nan], np.log(close[1:] / close[:-1])])[: len(close)]
 
 
 def sigmoid_changes(bars: pd.DataFrame) -> Values:
@@ -113,7 +122,8 @@ class Observer:
                 f"gives {features.shape[1]}; restore the features, or train again"
             )
         if spec.mean:
-            features[:] = ((features - spec.mean) / spec.deviation).clip(-MOST_SIGMAS, MOST_SIGMAS)
+            for column, mean, deviation in zip(features.T, spec.mean, spec.deviation, strict=True):
+                ((column - mean) / deviation).clip(-MOST_SIGMAS, MOST_SIGMAS, out=column)
         features[~np.isfinite(features)] = 0.0
         return table
 
@@ -121,9 +131,9 @@ class Observer:
         """The same before they are standardised. Only the built-in features are known to be in units of return."""
         volatility, parts = self.volatility(bars), []
         for function in self.functions:
-            values = np.column_stack([evaluate(function, bars)])
-            is_relative = self.spec.volatility_window and function in (returns, candles)
-            parts.append(values / volatility[:, None] if is_relative else values)
+            is_built_in = function in (returns, candles)
+            values = np.column_stack([function(bars) if is_built_in else evaluate(function, bars)])
+            parts.append(values / volatility[:, None] if is_built_in and self.spec.volatility_window else values)
         return np.column_stack([*parts, volatility])
 
     def volatility(self, bars: pd.DataFrame) -> Values:
