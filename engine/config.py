@@ -191,7 +191,7 @@ def load_project(path: Path, config: Config) -> Project:
     source = load_source(config.data, path.parent)
     run = config.run_settings(path.parent, source.frames)
     tape = run.tape(source.frames)
-    settings = settle(broker_settings(config.broker, source.broker_defaults), tape)
+    settings = settle(broker_settings(config.broker, source.broker_defaults, tape.symbols), tape)
     tape.notes += config.notes
     if origins := {frame.attrs["fee_source"] for frame in source.frames.values() if "fee_source" in frame.attrs}:
         tape.notes += fee_notes(tape.symbols, settings, source.broker_defaults, " and ".join(sorted(origins)))

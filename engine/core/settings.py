@@ -1,7 +1,7 @@
 """The `[broker]` settings, and the kernel's rules that they make."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date
 from decimal import Decimal
 from enum import StrEnum
@@ -119,21 +119,25 @@ class BrokerSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw
 _DEFAULTS = {field.name: field.default for field in msgspec.structs.fields(BrokerSettings)}
 
 
-def broker_settings(given: Mapping[str, Any], market: Mapping[str, Any] | None = None) -> BrokerSettings:
-    """Checked settings: those `given`, then the `market`'s own, then the defaults."""
-    given = _plain(given)
+def broker_settings(
+    given: Mapping[str, Any], market: Mapping[str, Any] | None = None, symbols: Sequence[str] = ()
+) -> BrokerSettings:
+    """Checked settings: those `given`, then the `market`'s own for its `symbols`, then the defaults."""
+    given, market = _plain(given), _plain(market or {})
     _refuse_unsupported(given)
-    values = {**_plain(market or {}), **given}
-    for key, value in (market or {}).items():
-        if isinstance(value, dict) and isinstance(given.get(key), dict):
-            values[key] = value | given[key]
+    values = market | given
+
+    def by_symbol(key: str) -> dict[str, Any]:
+        """What a table that names only some symbols leaves to the others."""
+        stated = market.get(key, {})
+        return stated if isinstance(stated, dict) else dict.fromkeys(symbols, stated)
+
+    for key in market.keys() & given.keys():
+        if isinstance(given[key], dict):
+            values[key] = by_symbol(key) | given[key]
     per_unit = given.get("fee_per_unit")
     for key in {"maker_fee", "taker_fee"} - given.keys() if per_unit is not None else ():
-        if isinstance(per_unit, dict):
-            usual = values.get(key)
-            values[key] = (usual if isinstance(usual, dict) else {}) | dict.fromkeys(per_unit, 0.0)
-        else:
-            values[key] = 0.0
+        values[key] = by_symbol(key) | dict.fromkeys(per_unit, 0.0) if isinstance(per_unit, dict) else 0.0
     return convert(values, BrokerSettings, "broker")
 
 

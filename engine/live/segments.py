@@ -141,7 +141,7 @@ class _Opener:
         if market.source == REPLAY:
             tape = tapes.of_batch(self.source.feed.history(0), market)
         else:
-            tape = self._history(broker_settings(self.plan.broker_keys(market), rules))
+            tape = self._history(broker_settings(self.plan.broker_keys(market), rules, market.symbols))
         return self._new_segment(self._message(rules, tape), tape, None, {})
 
     def _on_the_same_bars(self, last: Segment) -> Accounts:
@@ -266,7 +266,8 @@ class _Opener:
         return {"seq": self.journal.last_seq + 1, "number": self.last.message.number + 1 if self.last else 1}
 
     def _settings(self, rules: Mapping[str, Any], tape: Tape) -> BrokerSettings:
-        settings = broker_settings(self.plan.broker_keys(self.source.market), rules)
+        market = self.source.market
+        settings = broker_settings(self.plan.broker_keys(market), rules, market.symbols)
         settle(settings, self.source.file or tape)  # only for its checks
         return settings
 
