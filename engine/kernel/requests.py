@@ -10,6 +10,7 @@ from engine.kernel.accounting import best_price, closing_equity, strategy_row
 from engine.kernel.auction import match_close
 from engine.kernel.book import (
     NEXT_OPEN,
+    SESSION_CLOSE,
     THIS_CLOSE,
     admit,
     end,
@@ -21,6 +22,7 @@ from engine.kernel.book import (
     refile_trail,
     set_reserved,
     shelve,
+    waiting,
 )
 from engine.kernel.carry import is_delisted
 from engine.kernel.instrument import SLACK, round_limit
@@ -269,7 +271,7 @@ def target(state: State, asset: Asset, sizing: int, amount: float, at_close: boo
     order = new_order(state, asset, BUY, sizing, amount)
     order.is_market = True
     order.at_close = at_close
-    order.queued = not alone
+    order.queued = waiting(state, asset, SESSION_CLOSE) != 0 if at_close else not alone
     if sizing == TARGET_WEIGHT:
         account.target_equity = closing_equity(state)
         account.new_weight_count += 1

@@ -18,6 +18,14 @@ def test_on_daily_bars_the_close_is_the_next_bars():
     check(table)
 
 
+def test_a_target_for_the_close_counts_earlier_orders_for_it():
+    check("""
+        100  101  99  100  |                              | buy(1)
+        100  101  99  100  | buy 1 at 100                 | buy(2, at="close"); close(at="close")
+        100  111  99  110  | buy 2 at 110, sell 3 at 110  |
+    """)
+
+
 def test_an_early_close_ends_the_session():
     table = """
         time              open  high  low  close
