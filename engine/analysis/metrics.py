@@ -125,7 +125,8 @@ class Drawdown:
 
     def __init__(self, opening: float) -> None:
         self.depth = 0.0
-        self._peak, self._rows, self._peak_rows = np.float64(opening), 0, [np.array([-1])]
+        self._peak, self._rows, self._is_under = np.float64(opening), 0, False
+        self._crossings: list[NDArray[np.intp]] = []  # the rows at which it goes under water and comes up, in turn
 
     def add(self, equity: Curve) -> Curve:
         """Returns each of these closes as a share of its peak."""
@@ -136,15 +137,17 @@ class Drawdown:
         self._peak = peaks[-1] if len(peaks) else self._peak
         shares = np.divide(equity, peaks, out=peaks)
         self.depth = min(self.depth, float(shares.min(initial=1)) - 1)
-        self._peak_rows.append(self._rows + np.flatnonzero(shares == 1))
+        under = np.append(self._is_under, shares != 1)
+        self._crossings.append(self._rows + np.flatnonzero(under[1:] != under[:-1]))
+        self._is_under = under[-1]
         self._rows += len(equity)
         return shares
 
     def longest(self) -> tuple[int, int]:
         """The rows of the peak and of the last close below it, for the longest stay under water."""
-        starts = np.concatenate([*self._peak_rows, [self._rows]])
-        longest = int(np.diff(starts).argmax())
-        return int(starts[longest]), int(starts[longest + 1]) - 1
+        stays = np.concatenate([[0, 0], *self._crossings, np.full(int(self._is_under), self._rows)]).reshape(-1, 2)
+        start, end = stays[np.diff(stays).argmax()].tolist()
+        return start - 1, end - 1
 
 
 def drawdowns(equity: Curve) -> Curve:

@@ -104,13 +104,21 @@ class BarBus:
         rows = rows[self.decision_steps(slot, rows) <= step]
         return int(rows.max(initial=-1)), float(columns["split_ratio"][rows].prod())
 
-    def route(self, cursors: list[Cursor], moment: int) -> Iterator[Sequence[Cursor]]:
-        """For each moment from this one on, move the cursors of the symbols that have a bar, and give those."""
-        if len(cursors) == 1:
-            cursor = cursors[0]
-            for cursor.row, cursor.bar in enumerate(self.shown.series[0].bars(cursor.row + 1), cursor.row + 1):  # noqa: B020
-                yield cursors
-            return
+    def route(self, cursors: list[Cursor], moment: int) -> Callable[[], Sequence[Cursor]]:
+        """Each call moves the cursors of the symbols that have a bar at a moment, from this one on, and gives those."""
+        if len(cursors) > 1:
+            return self._route_several(cursors, moment).__next__
+        cursor = cursors[0]
+        bars = self.shown.series[0].bars(cursor.row + 1)
+
+        def next_moment() -> Sequence[Cursor]:  # Python enters a function sooner than it resumes a generator
+            cursor.bar = next(bars)
+            cursor.row += 1
+            return cursors
+
+        return next_moment
+
+    def _route_several(self, cursors: list[Cursor], moment: int) -> Iterator[Sequence[Cursor]]:
         span = max(_BLOCK_BARS // len(cursors), _BLOCK_MOMENTS)
         for first in range(moment, len(self.shown), span):
             counts, slots, bars = self.shown.bars(first, first + span)

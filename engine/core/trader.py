@@ -267,7 +267,7 @@ class Trader:
         self._splits = [step for step in self._split_steps() if step > self.step][::-1]
         self._restate(self.step)
         self._find_first_call()
-        self.focus.next_moment = self.bus.route(self.cursors, self.moments_seen()).__next__
+        self.focus.next_moment = self.bus.route(self.cursors, self.moments_seen())
         self._routed = len(self.tape)
 
     def _find_first_call(self) -> None:

@@ -16,7 +16,7 @@ from pandas.api.internals import create_dataframe_from_blocks  # type: ignore[im
 FIELDS = ("open", "high", "low", "close", "volume")
 EVENTS = ("funding", "mark", "cash_dividend", "split_ratio")  # the other columns that the broker reads
 EPOCH = datetime.fromtimestamp(0, UTC)
-_CHUNK = 2048
+_CHUNK = 8192
 _TIMES_AND_FIELDS = itemgetter("times", *FIELDS)
 _TIME = pd.DatetimeTZDtype("us", UTC)
 
@@ -132,8 +132,8 @@ def datetimes(times: NDArray[np.int64]) -> Iterator[datetime]:
 
 
 def _gaps(times: NDArray[np.int64]) -> Iterable[timedelta]:
-    gaps = np.diff(times)
-    if len(gaps) and gaps.min() == gaps.max():
+    gaps = times[1:] - times[:-1]
+    if (gaps == gaps[0]).all():
         return repeat(timedelta(microseconds=int(gaps[0])), len(gaps))
     return gaps.view("m8[us]").tolist()  # type: ignore[no-any-return]
 
