@@ -23,7 +23,9 @@ class MomentumRotation(Strategy):
             for symbol in self.positions:
                 self.weights[symbol] = 0.0
             listed = self.listed
-            growth = np.array([self.growth[symbol][-1] for symbol in listed])  # 0 for one that is too new
+            growth = np.zeros(len(listed))
+            for place, symbol in enumerate(listed):
+                growth[place] = self.growth[symbol][-1]  # 0 for one that is too new
             for _ in range(min(self.top, len(listed))):
                 best = growth.argmax()
                 if growth[best] > 0:
