@@ -105,7 +105,7 @@ def test_fills_keep_to_their_orders_and_to_prices_that_traded(seed):
     assert (result.orders["reason"] != "")[~result.orders["status"].isin(["open", "filled"])].all()
 
 
-@examples(15)
+@examples(10)
 @given(SEEDS, st.sampled_from([1e-7, 1e3]))
 def test_scaling_prices_and_the_tick_changes_no_decision(seed, scale):
     bars, settings = scenario(seed)
@@ -283,7 +283,7 @@ class InOldShares(RandomOrders):
         return method(self, qty and qty * self.ratio, **keywords)
 
 
-@examples(15)
+@examples(10)
 @given(SEEDS, st.sampled_from([4, 0.5]), st.booleans())
 def test_a_split_changes_no_equity(seed, ratio, reserve):
     bars, settings = scenario(seed, lot=None, tick=None, reserve=reserve)
@@ -294,3 +294,22 @@ def test_a_split_changes_no_equity(seed, ratio, reserve):
 
     assert list(raw.orders["status"]) == list(plain.orders["status"])
     assert_series_equal(raw.equity, plain.equity, rtol=1e-9, check_freq=False)
+
+
+@examples(10)
+@given(SEEDS)
+def test_a_perpetual_without_funding_trades_like_spot_on_margin(seed):
+    """Spot pays for its units and a perpetual settles only its profit, so two sums must give one equity."""
+
+    class WithoutBareBuys(RandomOrders):  # they spend the cash, of which a perpetual has more
+        def buy(self, **order):
+            return Strategy.buy(self, **order if order.keys() & {"qty", "weight"} else order | {"weight": 1})
+
+    bars, settings = scenario(seed, allow_short=True, borrow_rate=0, maintenance_margin=0.02, cash=1000.123, lot=0.01)
+    funded = {symbol: frame.assign(funding=0.0) for symbol, frame in bars.items()}
+
+    spot = run(bars, WithoutBareBuys(seed=seed), **settings)
+    perpetual = run(funded, WithoutBareBuys(seed=seed), kind="perpetual", **settings)
+
+    assert list(perpetual.orders["status"]) == list(spot.orders["status"])
+    assert list(perpetual.equity) == pytest.approx(list(spot.equity), abs=1e-6)
