@@ -431,16 +431,6 @@ def _or_none(value: float) -> Any:
     return value if value else None
 
 
-@operation(bool, types.Optional)
-def _is_true(value: Any) -> Any:
-    return value is not None and bool(_unwrapped(value))
-
-
-@intrinsic
-def _unwrapped(context: Any, value: Any) -> Any:
-    return value.type(value.type), lambda context, builder, signature, values: values[0]
-
-
 for _kind in (Order, Rejection):
     attribute(_kind, "id" if _kind is Order else "order_id")(lambda order: order._a)
     attribute(_kind, "symbol")(lambda order: string_of(order._run.symbols[_record(order).slot]))

@@ -72,13 +72,28 @@ class Code:
         self._read(function.__defaults__, names)
         for _, value in outside_values(function):
             self._read(value, names)
+        if "super" in names and (owner := dict(outside_values(function)).get("__class__")) in self.kind.__mro__:
+            for name in sorted(names):
+                if isinstance(inherited := getattr(super(owner, self.kind), name, None), FunctionType):
+                    self.members[inherited_name(owner.__name__, name)] = inherited
+                    self._read(inherited, names)
         for name in sorted(names - self.names):
             self.names.add(name)
             member = inspect.getattr_static(self.kind, name, None)
+            member = _as_method(member.__func__) if isinstance(member, staticmethod) else member
             if isinstance(member, FunctionType | property) and member is not vars(Strategy).get(name):
                 self.members.setdefault(name, member)
                 self._parts.append(name)
                 self._read(member.fget if isinstance(member, property) else member, names)
+
+
+def inherited_name(owner: str, name: str) -> str:
+    """Of the method that `super().name` is in class `owner`."""
+    return f"{name}_above_{owner}"
+
+
+def _as_method(function: Any) -> Any:
+    return lambda self, *arguments: function(*arguments)
 
 
 @cache

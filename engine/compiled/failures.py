@@ -13,7 +13,6 @@ _WAY_OUT = "Move that to on_start or into an indicator, or remove compiled = Tru
 _OWN_ATTRIBUTE = r"(?:Unknown attribute '|Cannot resolve setattr: \(Strategy_\w+\)\.)(\w+)'? (?:of type Strategy_|=)"
 _CAUSES = {
     f"{ADVICE}(.*)": "{}",
-    r"Untyped global name 'super'": "super() is not supported; call the method as Base.method(self, ...)",
     r"Untyped (?:global|FreeVar)? ?name '(\w+)'": "compiled code cannot use `{}`",
     r"Unknown attribute '(\w+)' of type Module\(<module '([\w.]+)'": "compiled code cannot use {1}.{0}",
     r"setitem\(UniTuple|'append' of type UniTuple": "a list of integers cannot change; use floats, or a numpy array",

@@ -23,6 +23,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # No fastmath: results must equal Python's to the bit. Code that allocates nothing needs no reference counts.
 OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 _SILENT_SECONDS = 2.0
+_announcing = threading.Lock()
 
 
 def jitable(function: Function, inline: bool = True) -> Function:
@@ -48,7 +49,7 @@ def compile_cached(function: Any, signature: tuple[Any, ...], key: str, what: st
     not the kernel's. `what` is named if the compilation takes long.
     """
     dispatcher = numba.njit(**OPTIONS | options)(function)
-    with _cached_in(os.fspath(compiled_folder() / key), dispatcher), _announced(what):
+    with _cached_in(os.fspath(compiled_folder() / key), dispatcher), announced(what):
         dispatcher.compile(signature)
     return dispatcher.overloads[signature]
 
@@ -71,7 +72,11 @@ def _cached_in(folder: str, dispatcher: Any) -> Iterator[None]:
 
 
 @contextmanager
-def _announced(what: str) -> Iterator[None]:
+def announced(what: str) -> Iterator[None]:
+    """Say what is being compiled if it takes long, unless an enclosing call is there to say it."""
+    if not _announcing.acquire(blocking=False):
+        yield
+        return
     timer = threading.Timer(_SILENT_SECONDS, print, [f"Compiling {what} for speed..."], {"file": sys.stderr})
     timer.daemon = True
     timer.start()
@@ -79,3 +84,4 @@ def _announced(what: str) -> Iterator[None]:
         yield
     finally:
         timer.cancel()
+        _announcing.release()

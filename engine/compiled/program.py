@@ -16,12 +16,10 @@ from typing import Any
 
 import numba
 from numba import types
-from numba.core import cgutils, ir
+from numba.core import cgutils
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
-from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.errors import NumbaWarning, TypingError
 from numba.core.registry import cpu_target
-from numba.core.typed_passes import type_inference_stage
 from numba.core.typing.templates import AttributeTemplate
 from numba.core.untyped_passes import LiteralPropagationSubPipelinePass
 from numba.extending import (
@@ -33,12 +31,12 @@ from numba.extending import (
     overload_method,
 )
 
-from engine.compiled import api, handles, times
+from engine.compiled import api, handles, rewrites, times
 from engine.compiled.code import Code, bytecode, is_users, outside_values
 from engine.compiled.failures import explained
 from engine.compiled.functions import Options, helper, method
 from engine.compiled.handles import RUN
-from engine.compiled.jit import compile_cached, functions_of, source_digest
+from engine.compiled.jit import announced, compile_cached, functions_of, source_digest
 from engine.core import loop
 from engine.core.runtime import compiled_folder
 
@@ -65,10 +63,10 @@ class Program:
         with suppress(OSError, ValueError):
             self.fields |= {name: _HELD[held] for name, held in json.loads(self._notes.read_text()).items()}
         self._failure: Exception | None = None
-        self._widened: dict[str, Any] = {}
-        with warnings.catch_warnings(action="ignore", category=NumbaWarning):
+        self.widened: dict[str, Any] = {}
+        with warnings.catch_warnings(action="ignore", category=NumbaWarning), announced(code.kind.__name__):
             while not self._compile(has_periods):
-                self.fields |= self._widened
+                self.fields |= self.widened
         if self.fields != fields:
             with suppress(OSError):
                 self._notes.write_text(
@@ -79,7 +77,7 @@ class Program:
 
     def _compile(self, has_periods: bool) -> bool:
         """False if an attribute has to hold more than its type so far can."""
-        self._failure, self._widened = None, {}
+        self._failure, self.widened = None, {}
         kind = self._self_type()
         names = {"new_self": _new_self(kind), "fields_of": _fields_of(self._layout), "HAS_PERIODS": has_periods}
         entry = FunctionType(_entry.__code__, _entry.__globals__ | names)
@@ -89,11 +87,11 @@ class Program:
             self.entry = compile_cached(entry, signature, self.key, name, _nrt=True, nogil=True).entry_point
         except Exception as error:
             # A hook that fails for want of an attribute's type may be saved by another that sets it.
-            for hook, argument in () if self._widened else HOOKS.items():
+            for hook, argument in () if self.widened else HOOKS.items():
                 with suppress(Exception):
                     context = cpu_target.typing_context
                     context.resolve_function_type(context.resolve_getattr(kind, hook), (argument,), {})
-            if not self._widened:
+            if not self.widened:
                 raise explained(self._failure or error, self.code, self.refused) from None
             return False
         return True
@@ -107,7 +105,7 @@ class Program:
         class Pipeline(CompilerBase):
             def define_pipelines(self) -> list[Any]:
                 manager = DefaultPassBuilder.define_nopython_pipeline(self.state)
-                manager.add_pass_after(_CheckAssignments, LiteralPropagationSubPipelinePass)
+                manager.add_pass_after(rewrites.AsInPython, LiteralPropagationSubPipelinePass)
                 manager.finalize()
                 self.state.program = program
                 return [manager]
@@ -139,7 +137,7 @@ class Program:
 
         for place, name in enumerate(fields, 1):
             _lower_field(owner, self._layout, name, place)
-        for name in self.code.names.union(HOOKS) - fields.keys() - self.refused.keys():
+        for name in self.code.names.union(self.code.members) - fields.keys() - self.refused.keys():
             member = self.code.members.get(name)
             if member:
                 is_property = isinstance(member, property)
@@ -185,7 +183,7 @@ class Program:
 
     def check_assignment(self, name: str, given: Any, where: Any) -> None:
         """numba would cut a float down to an attribute that started as 0."""
-        held = self._widened.get(name, self.fields.get(name))
+        held = self.widened.get(name, self.fields.get(name))
         if isinstance(given, types.Array) and not given.mutable:
             raise TypingError(f"{api.ADVICE}self.{name} cannot keep a view of the bars; give it a .copy()", where)
         if held is None or given == held:
@@ -197,7 +195,7 @@ class Program:
         if str(both) not in _HELD:
             shown = "None" if held == types.none else held
             raise TypingError(f"{api.ADVICE}self.{name} starts as {shown}, so it cannot hold this {given}", where)
-        self._widened[name] = both
+        self.widened[name] = both
 
 
 def _plain(kind: Any) -> Any:
@@ -214,31 +212,6 @@ def _chooser_of(function: Any) -> Any:
 
     choose.__signature__ = inspect.signature(function)  # type: ignore[attr-defined]
     return choose
-
-
-@register_pass(mutates_CFG=False, analysis_only=True)
-class _CheckAssignments(FunctionPass):
-    """Types as much of a function as it can, to learn what is stored in the strategy's attributes."""
-
-    _name = "candlebus_check_assignments"
-
-    def __init__(self) -> None:
-        FunctionPass.__init__(self)
-
-    def run_pass(self, state: Any) -> bool:
-        stores = [one for block in state.func_ir.blocks.values() for one in block.find_insts(ir.SetAttr)]
-        if stores:
-            context, target = state.typingctx, state.targetctx
-            known = type_inference_stage(context, target, state.func_ir, state.args, None, raise_errors=False).typemap
-            for store in stores:
-                owner, given = known.get(store.target.name), known.get(store.value.name, types.unknown)
-                if isinstance(owner, api.Self) and given != types.unknown:
-                    state.program.check_assignment(store.attr, given, store.loc)
-                elif isinstance(owner, handles.Handle) and not isinstance(owner, api.Self):
-                    raise TypingError(f"{api.ADVICE}`{store.attr}` cannot be set; amend() changes an order", store.loc)
-        if state.program._widened:
-            raise TypingError("an attribute needs a wider type")
-        return False
 
 
 def _field_address(context: Any, builder: Any, layout: Any, strategy: Any, place: int) -> Any:
@@ -316,7 +289,7 @@ _programs: dict[str, Program] = {}
 
 def program_for(code: Code, fields: Mapping[str, Any], refused: Mapping[str, str], has_periods: bool) -> Program:
     """`fields` are the attributes' types, and `refused` says why each other attribute that the code names is none."""
-    sources = source_digest(api, handles, times, loop, sys.modules[__name__])
+    sources = source_digest(api, handles, rewrites, times, loop, sys.modules[__name__])
     facts = (sources, code.digest, [(name, str(kind)) for name, kind in fields.items()], sorted(refused), has_periods)
     key = f"strategy-{hashlib.sha256(repr(facts).encode(errors='backslashreplace')).hexdigest()[:24]}"
     if key not in _programs:

@@ -3,9 +3,7 @@
 import operator
 from typing import Any
 
-from numba import types
-
-from engine.compiled.functions import attribute, helper, method, operation, overload
+from engine.compiled.functions import attribute, helper, method, operation
 from engine.compiled.handles import Handle, maker
 from engine.market.timeframes import DAY, HOUR, MINUTE, SECOND
 
@@ -55,19 +53,7 @@ def _date(days: int) -> tuple[int, int, int]:
 
 
 def _compare(comparison: Any) -> None:
-    """A time that may still be None, as an attribute often is, differs from every other."""
-    if_none = comparison is operator.ne
-
-    def compare(left: Any, right: Any) -> Any:
-        return if_none if left is None or right is None else comparison(left._a, right._a)
-
-    def choose(left: Any, right: Any) -> Any:
-        allowed = (
-            (Time(), types.Optional(Time()), types.none) if comparison in (operator.eq, operator.ne) else (Time(),)
-        )
-        return compare if left in allowed and right in allowed and (left, right) != (types.none, types.none) else None
-
-    overload(comparison)(choose)
+    operation(comparison, Time, Time)(lambda left, right: comparison(left._a, right._a))
 
 
 for _comparison in (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge):

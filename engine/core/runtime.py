@@ -49,7 +49,9 @@ def compiling_pays(work: int, run_work: int, progress: float) -> bool:
     _interpreted_work += work
     total = _interpreted_work + (run_work * (1 / progress - 1) if run_work > _FAIR_SAMPLE else 0)
     return (
-        is_loaded() or total > _WORTH_COMPILING or (total > _WORTH_LOADING and (compiled_folder() / "kernel").is_dir())
+        is_loaded()
+        or total > _WORTH_COMPILING
+        or (total > _WORTH_LOADING and os.access(compiled_folder() / "kernel", os.R_OK))
     )
 
 

@@ -34,9 +34,9 @@ def test_code_compiles_where_the_cache_cannot_be_written(tmp_path, monkeypatch):
 
 
 def test_only_a_long_compilation_is_announced(monkeypatch, capsys):
-    with jit._announced("something quick"):
+    with jit.announced("something quick"):
         pass
     monkeypatch.setattr(jit, "_SILENT_SECONDS", 0.0)
-    with jit._announced("the broker"):
+    with jit.announced("the broker"):
         time.sleep(0.2)
     assert capsys.readouterr().err == "Compiling the broker for speed...\n"

@@ -168,6 +168,37 @@ def test_the_shipped_strategies_compile(name):
     assert plain._broker.account.entry_count
 
 
+class Buyer(Strategy):
+    def on_bar(self, bar):
+        self.order = self.buy(self.half(2.0), limit=bar.close * 0.99 if bar.close > bar.open else None, good_for=2)
+
+    @staticmethod
+    def half(units):
+        return units / 2
+
+
+class Careful(Buyer):
+    """Tests values that may be None, as Python allows."""
+
+    def on_start(self):
+        self.order = self.side = None
+
+    def on_bar(self, bar):
+        if self.trade and self.side == "buy":
+            self.close()
+        elif not self.order or self.order.status != "open":
+            super().on_bar(bar)
+
+    def on_fill(self, fill):
+        self.side = fill.side
+
+
+def test_inherited_methods_and_values_that_may_be_none():
+    plain, compiled = both_ways(Careful, BARS)
+    assert (compiled.order.id, compiled.side) == (plain.order.id, plain.side)
+    assert plain.order.id > 20
+
+
 @pytest.mark.parametrize("name", api.METHODS)
 def test_each_call_takes_pythons_keywords(name):
     assert [*inspect.signature(api.METHODS[name]).parameters] == [
