@@ -16,7 +16,7 @@ from typing import Any
 
 import numba
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, inline_closurecall
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.errors import NumbaWarning, TypingError
 from numba.core.registry import cpu_target
@@ -111,12 +111,16 @@ class Program:
                 return [manager]
 
             def compile_extra(self, function: Any) -> Any:
+                # numba's shortcut for np.array([... for ...]) knows only its own iterators.
+                before, inline_closurecall.enable_inline_arraycall = inline_closurecall.enable_inline_arraycall, False
                 try:
                     return super().compile_extra(function)
                 except Exception as error:
                     error.function = function  # type: ignore[attr-defined]
                     program._failure = program._failure or error  # the innermost comes first
                     raise
+                finally:
+                    inline_closurecall.enable_inline_arraycall = before
 
         self._options = {
             "pipeline_class": Pipeline,

@@ -140,6 +140,7 @@ class Reader(Strategy):
         self.seen[0] += self.width + self.histories[self.other].close[-3:].sum() + self.bands[self.other].upper[-1]
         self.seen[1] += 0.0 if math.isnan(self.weekly[-1]) else self.weekly[-1]
         self.seen[2] += self.window("close", 2).to_numpy()[-1, 0] + self.run_info.symbols.index(bar.symbol)
+        self.seen[3] += np.array([self.weekly[symbol][-1] > 100 for symbol in self.listed]).sum()
         self.entries[bar.symbol] = self.entries.get(bar.symbol, 0.0) + bar.open
         if time.date() != self.day and self.session.is_month_end:
             self.day = time.date()

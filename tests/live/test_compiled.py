@@ -1,12 +1,12 @@
 from tests.live.helpers import Project, fills_in
 
 GRIDS = """
-[[strategy]]
+[[strategies]]
 use = "grid"
 name = "plain"
 params = { step = 0.002 }
 
-[[strategy]]
+[[strategies]]
 use = "grid"
 name = "fast"
 params = { step = 0.002, compiled = true }
@@ -19,5 +19,5 @@ def test_a_compiled_strategy_resumes_and_trades_as_python_does(tmp_path):
     project.replay()
 
     assert len(fills_in(project.out, "fast")) > 10
-    assert fills_in(project.out, "fast") == fills_in(project.out, "plain")
+    assert fills_in(project.out, "fast").equals(fills_in(project.out, "plain"))
     assert project.verify() == 0
