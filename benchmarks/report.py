@@ -18,7 +18,7 @@ from playwright.sync_api import sync_playwright
 from benchmarks.harness import seeded_bars
 from engine import Bar, Result, Strategy, VectorStrategy, run
 from engine.analysis.bootstrap import sharpe_interval, sum_interval
-from tests.report.conftest import QUIET_CHROMIUM
+from tests.browsers import QUIET_CHROMIUM
 
 
 class Quoter(Strategy):

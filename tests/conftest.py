@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.browsers import browsers, visit  # noqa: F401
 from tests.offline import network_guard
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -11,7 +11,6 @@ from engine.errors import UserError
 from engine.live import commands
 from tests.live.helpers import Project, wait_for
 from tests.report.browsing import Chart, cells, fits, settle
-from tests.report.conftest import browsers, visit  # noqa: F401
 
 MARKUP = "<img src=x onerror=alert(1)>"
 SOURCE = f"""
@@ -27,7 +26,7 @@ class Quoter(Strategy):
 """
 
 
-def test_the_page_shows_the_run_updates_itself_and_fits_a_phone(tmp_path, lead, spawn, visit):  # noqa: F811
+def test_the_page_shows_the_run_updates_itself_and_fits_a_phone(tmp_path, lead, spawn, visit):
     project = Project(tmp_path, count=400, rest='[[strategies]]\nuse = "quoter.py"\n')
     project.write("quoter.py", SOURCE)
     leader = lead(project)

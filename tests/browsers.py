@@ -23,9 +23,9 @@ QUIET_FIREFOX = {
 PROGRAMS = {"chromium": ("chromium", "chromium-browser", "google-chrome"), "firefox": ("firefox-esr", "firefox")}
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def browsers():
-    """Starts each browser when a test first asks for it."""
+    """Starts each browser when a test first asks for it. Playwright holds the event loop, so it ends with the file."""
     from playwright.sync_api import Error, sync_playwright
 
     started, too_old = {}, set()
