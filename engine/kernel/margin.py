@@ -31,13 +31,17 @@ def is_being_forced(state: State, asset: Asset) -> bool:
     return state.orders[asset.position.forced_id].status == OPEN
 
 
-def forced_exit_price(state: State, asset: Asset) -> float:
-    """Where the account's only position meets the margin. If it already has, the price that its path is at."""
-    instrument, qty, cash = asset.instrument, asset.position.qty, state.account.cash
-    if cash + _cushion(asset, asset.path.price) <= 0.0:
-        return asset.path.price
+def margin_price(state: State, asset: Asset) -> float:
+    """Where the account's only position meets the margin."""
+    instrument, qty = asset.instrument, asset.position.qty
     per_point = value_of(instrument, qty - instrument.maintenance_margin * abs(qty), 1.0)
-    return (value_of(instrument, qty, basis(asset)) - cash) / per_point
+    return (value_of(instrument, qty, basis(asset)) - state.account.cash) / per_point
+
+
+def forced_exit_price(state: State, asset: Asset) -> float:
+    """The same, or the price that its path is at if that is already past it."""
+    is_past = state.account.cash + _cushion(asset, asset.path.price) <= 0.0
+    return asset.path.price if is_past else margin_price(state, asset)
 
 
 def extreme(state: State, asset: Asset, direction: int) -> float:

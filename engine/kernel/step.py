@@ -24,8 +24,9 @@ from engine.kernel.book import (
 from engine.kernel.carry import apply_events, pay_interest, yearly_interest
 from engine.kernel.execution import is_trading
 from engine.kernel.heap import is_empty, top
+from engine.kernel.instrument import SLACK
 from engine.kernel.legs import move_trailing_stops
-from engine.kernel.margin import cancel_all, enforce_at_marks, stop_if_wiped_out
+from engine.kernel.margin import cancel_all, enforce_at_marks, margin_price, stop_if_wiped_out
 from engine.kernel.path import DOWN, UP, first_reached, match_range
 from engine.kernel.requests import NEEDS_ROOM, amend, cancel, protect, request_target, submit, target
 from engine.kernel.state import AT_OPEN, BUY, EXPIRED, FOREVER, NEVER, SELL, TIME_RAN_OUT, Asset, State
@@ -118,34 +119,38 @@ def room_needed(state: State) -> int:
 def next_busy_step(state: State) -> int:
     """Timestamps before this one have nothing to match, pay or test."""
     account, timeline = state.account, state.timeline
-    if account.filed_step == account.step and account.open_count:
+    if timeline.cash_rate or (account.open_count and (account.filed_step == account.step or timeline.ends_session)):
         return account.step + 1
-    if borrows(state) or timeline.cash_rate or (account.open_count and timeline.ends_session):
+    on_margin = borrows(state)
+    if on_margin and (account.held_count != 1 or state.settings.charges_interest):
         return account.step + 1
     event = timeline.event_steps[timeline.next_event] if account.held_count or account.open_count else FOREVER
-    if not account.open_count:
+    if not (account.open_count or on_margin):
         return event
     if account.quiet_until <= account.step:
         # It looks only as far ahead as the orders have stood, so that a strategy which soon moves them wastes little.
-        count = min(8 * (account.step - account.filed_step), timeline.length - 1 - account.step)
+        count = min(8 * (account.step - account.filed_step), min(timeline.length, event) - 1 - account.step)
         for slot in range(state.asset_count):
-            if count and state.assets[slot].book.open_count:
-                count = _quiet_bars(state, state.assets[slot], count)
+            asset = state.assets[slot]
+            if count and (asset.book.open_count or (on_margin and asset.position.qty)):
+                count = _quiet_bars(state, asset, count)
         account.quiet_until = account.step + 1 + count
     return min(account.quiet_until, event)
 
 
 def _quiet_bars(state: State, asset: Asset, most: int) -> int:
-    """How many of the symbol's next bars, up to `most`, reach, trail and expire nothing."""
+    """How many of the symbol's next bars, up to `most`, reach, trail, expire and force nothing."""
     heaps, columns, first = asset.book.heaps, asset.columns, asset.bar.row + 1
     if not is_empty(state, heaps + NEXT_OPEN):
         return 0
     floor = -min(top(state, heaps + BIDS).key, top(state, heaps + SELL_STOPS).key)
     ceiling = min(top(state, heaps + ASKS).key, top(state, heaps + BUY_STOPS).key)
+    forced = margin_price(state, asset) if asset.position.qty and borrows(state) else 0.0
     if asset.position.qty > 0.0:
-        ceiling = min(ceiling, top(state, heaps + TRAILS).key)
+        floor, ceiling = max(floor, forced * (1.0 + SLACK)), min(ceiling, top(state, heaps + TRAILS).key)
     else:
         floor = max(floor, -top(state, heaps + TRAILS).key)
+        ceiling = min(ceiling, forced * (1.0 - SLACK)) if asset.position.qty else ceiling
     if not state.settings.has_periods:
         most = int(min(float(most), top(state, heaps + EXPIRIES).key - first))
     row, last = first, min(first + most, columns.rows)
@@ -194,6 +199,7 @@ def step(state: State, now: int) -> None:
     else:
         turn_to(state, now)
     account.phase = AT_OPEN
+    account.quiet_until = now
     if timeline.next_event and timeline.event_steps[timeline.next_event - 1] == now:
         for slot in range(state.asset_count):
             apply_events(state, state.assets[slot])
