@@ -19,6 +19,7 @@ from engine.market.series import BarSeries, as_datetime
 from engine.market.tape import Tape
 from engine.market.timeframes import HOUR
 from engine.schema import as_builtin, convert
+from engine.terminal import name_some
 
 DEFAULT_FEE = 0.0005
 _PERPETUAL_MARGIN = 0.005
@@ -199,6 +200,20 @@ def _check_instrument(settings: BrokerSettings, series: BarSeries) -> None:
             raise UserError(
                 f"{symbol} has no funding rate for {as_datetime(overdue[0]):%Y-%m-%d %H:%M}; it is never taken as zero"
             )
+
+
+def unpaid_funding_notes(settings: BrokerSettings, tape: Tape) -> list[str]:
+    """A spot symbol may carry its perpetual's rates as a feature, so the column alone does not make it one."""
+    unpaid = [
+        series.symbol
+        for series in tape.series
+        if "funding" in series.columns() and settings.of("kind", series.symbol) != "perpetual"
+    ]
+    if not unpaid or "perpetual" in (settings.of("kind", symbol) for symbol in tape.symbols):
+        return []
+    return [
+        f'No funding was paid on {name_some(unpaid)}, despite the `funding` column; for that, set kind = "perpetual".'
+    ]
 
 
 def account_rules(settings: BrokerSettings, instruments: list[Instrument]) -> Settings:

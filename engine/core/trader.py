@@ -15,7 +15,7 @@ from engine.core.history import History
 from engine.core.indicators import Indicator, IndicatorValues
 from engine.core.ledger import Ledger
 from engine.core.lookahead import BarFunction, Effort
-from engine.core.settings import BrokerSettings, settle
+from engine.core.settings import BrokerSettings, settle, unpaid_funding_notes
 from engine.core.snapshot import Opening, restore
 from engine.core.strategy import Strategy, has_on_bars, overrides
 from engine.core.vector import VectorStrategy, compute_targets, follow_targets
@@ -91,7 +91,7 @@ class Trader:
         self.settings = settle(settings, tape)
         self.first_step = first_step
         self.look_ahead_check = look_ahead_check
-        self.notes: list[str] = []
+        self.notes = unpaid_funding_notes(self.settings, tape)
         self.is_replaying = False  # silences `Strategy.log`
         self.is_halted = False
         self.changed_orders: set[int] = set()  # their ids, once `watch_orders` is called
