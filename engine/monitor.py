@@ -12,7 +12,6 @@ from engine.live.terminal import has_screen, stop_requests
 from engine.terminal import printable, warn
 
 _POLL = 0.1  # seconds
-_POLLS_FOR_AN_ANSWER = 30
 
 
 def main(arguments: list[str]) -> None:
@@ -60,7 +59,7 @@ def main(arguments: list[str]) -> None:
 
 
 def _await_answer(subscriber: Any, run: str, once: bool, stop: threading.Event) -> None:
-    for _ in range(_POLLS_FOR_AN_ANSWER):
+    while not subscriber.is_unanswered:
         subscriber.listen(_POLL)
         if subscriber.board or stop.is_set():
             return

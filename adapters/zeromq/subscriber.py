@@ -30,6 +30,7 @@ class Subscriber:
         self.latest = 0  # the highest number known to exist
         self.after_ms: int | None = None  # set it to begin with the bars after a time
         self.heard_at = -float("inf")
+        self._made_at = time.monotonic()
         self._locate = locate
         self._topic = topic
         self._prompt = prompt and topic != "heartbeat"
@@ -45,6 +46,11 @@ class Subscriber:
     @property
     def is_silent(self) -> bool:
         return time.monotonic() - self.heard_at > _SILENT_AFTER
+
+    @property
+    def is_unanswered(self) -> bool:
+        """No heartbeat has come in the time that a running account would take. Its messages may come first."""
+        return self.board is None and time.monotonic() - self._made_at > _SILENT_AFTER
 
     @property
     def has_ended(self) -> bool:
