@@ -92,7 +92,7 @@ def _load(builder: Any, address: Any, kind: Any, name: str) -> Any:
 
 def _store(builder: Any, address: Any, kind: Any, name: str, value: Any) -> None:
     if issubclass(kind, ctypes.Structure):
-        copy = builder.module.declare_intrinsic("llvm.memmove", [address.type, address.type, _WORD])
+        copy = builder.module.declare_intrinsic("llvm.memcpy", [address.type, address.type, _WORD])
         builder.call(copy, [address, value, _WORD(ctypes.sizeof(kind)), ir.IntType(1)(0)])
         return
     stored = _stored_as(kind)
@@ -186,3 +186,17 @@ def pointer_at(kind: Any) -> Any:
         return PointerType(kind)(types.int64), lower
 
     return intrinsic(typer)
+
+
+@intrinsic
+def prefetch(context: Any, pointer: Any, index: Any) -> Any:
+    """Have the processor start loading an item that will be read soon. The index may be out of range."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = builder.gep(arguments[0], [builder.mul(arguments[1], _WORD(ctypes.sizeof(pointer.item)))])
+        options = [ir.IntType(32)(value) for value in (0, 3, 1)]  # to read, into the nearest cache, as data
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *(option.type for option in options)])
+        builder.call(builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind), [address, *options])
+        return context.get_dummy_value()
+
+    return types.none(pointer, types.int64), lower

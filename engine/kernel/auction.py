@@ -126,6 +126,8 @@ def _turn(state: State, asset: Asset, order: Order) -> float:
     held = -order.side * position.qty
     if held < 0.0:
         return GROWS
+    if is_target(order) and order.side * order.amount <= 0.0:
+        return SHRINKS
     return REVERSES if wanted(state, asset, order, position.mark, position.mark, False) > 2.0 * held else SHRINKS
 
 

@@ -29,7 +29,7 @@ from engine.kernel.legs import move_trailing_stops
 from engine.kernel.margin import cancel_all, enforce_at_marks, margin_price, stop_if_wiped_out
 from engine.kernel.path import DOWN, UP, first_reached, match_range
 from engine.kernel.requests import NEEDS_ROOM, amend, cancel, protect, request_target, submit, target
-from engine.kernel.state import AT_OPEN, BUY, EXPIRED, FOREVER, NEVER, SELL, TIME_RAN_OUT, Asset, State
+from engine.kernel.state import AT_OPEN, BUY, EXPIRED, FOREVER, NEVER, SELL, TIME_RAN_OUT, Asset, Columns, State
 
 # What `call` can do. STEP and FOLLOW return the next step that has something to do.
 STEP: Final = 0  # match every timestamp through `now`
@@ -46,6 +46,10 @@ END_PERIOD: Final = 10  # one of the strategy's longer bars has finished
 END_SESSION: Final = 11  # the next timestamp shows that the session is over
 MARK: Final = 12
 UPDATE_TRADE: Final = 13
+
+# How early prices are fetched from memory.
+_ROWS_AHEAD: Final = 12
+_TARGETS_AHEAD: Final = 4
 
 
 def call(state: State, action: int, now: int, slot: int) -> int:
@@ -156,6 +160,7 @@ def _quiet_bars(state: State, asset: Asset, most: int) -> int:
     row, last = first, min(first + most, columns.rows)
     while row < last and columns.low[row] > floor and columns.high[row] < ceiling:
         row += 1
+    expect_bar(columns, row)
     state.work += 5 + row - first
     return max(most, 0) if row >= last else row - first
 
@@ -176,7 +181,9 @@ def advance(state: State, now: int) -> bool:
 def follow_plan(state: State, now: int) -> bool:
     plan = state.plan
     while plan.done < plan.count and plan.targets[plan.done].step <= now:
-        wanted = plan.targets[plan.done]
+        wanted, coming = plan.targets[plan.done], plan.targets[min(plan.done + _TARGETS_AHEAD, plan.count - 1)]
+        later = state.assets[coming.slot]
+        expect_bar(later.columns, later.bar.row + coming.step - state.account.step)
         if not (advance(state, wanted.step) and has_room(state)):
             return False
         target(state, state.assets[wanted.slot], plan.sizing, wanted.amount, False)
@@ -228,7 +235,7 @@ def _miss_the_close(state: State) -> None:
 def turn_to(state: State, now: int) -> None:
     """Give each symbol its latest bar as of step `now`."""
     account, timeline = state.account, state.timeline
-    time, jump = timeline.times[now], now - account.step
+    jump = now - account.step
     account.step = now
     while timeline.event_steps[timeline.next_event] <= now:
         timeline.next_event += 1
@@ -236,18 +243,23 @@ def turn_to(state: State, now: int) -> None:
     for slot in range(state.asset_count):
         asset = state.assets[slot]
         bar, columns = asset.bar, asset.columns
-        row = now if columns.rows == timeline.length else _last_row(asset, time, jump)
+        row = now if columns.rows == timeline.length else _last_row(asset, timeline.times[now], jump)
         if row > bar.row:
             if bar.row < 0 or 0 <= columns.delisting_step <= now:
                 state.listing_changes += 1
-            bar.step = now if columns.rows == timeline.length or columns.times[row] == time else NEVER
+            bar.step = now if columns.rows == timeline.length or columns.times[row] == timeline.times[now] else NEVER
             bar.row = row
             bar.previous_close = columns.close[row - 1] if row else 0.0
             bar.open = columns.open[row]
             bar.high = columns.high[row]
             bar.low = columns.low[row]
             bar.close = columns.close[row]
+            expect_bar(columns, row + _ROWS_AHEAD)
     state.work += 2 * state.asset_count + 2
+
+
+def expect_bar(columns: Columns, row: int) -> None:
+    """Compiled, it starts fetching the row's prices: waiting for memory takes longer than filling an order."""
 
 
 def _last_row(asset: Asset, time: int, jump: int) -> int:

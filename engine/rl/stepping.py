@@ -9,6 +9,7 @@ from typing import Any, Final
 
 from engine.compiled.jit import jitable
 from engine.compiled.kernel import call
+from engine.compiled.records import prefetch
 from engine.kernel.accounting import closing_equity
 from engine.kernel.book import end, forget_history, newest_open
 from engine.kernel.carry import is_delisted
@@ -232,6 +233,7 @@ def _is_ready(batch: Batch, state: State, asset: Asset) -> bool:
 @jitable
 def _move(batch: Batch, state: State, episode: Episode) -> None:
     moment = batch.moments[episode.now]
+    prefetch(batch.moments, episode.now + 3)
     if call(state, STEP, moment.step, 0) < 0:
         raise MemoryError("the env's broker has run out of room")
     episode.equity = closing_equity(state)
