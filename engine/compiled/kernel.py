@@ -20,10 +20,9 @@ _SCALARS = {float: types.float64, Any: types.float64, int: types.int64, bool: ty
 _APART = """
     _add_legs _attach_legs _become_limit _cancel _cancel_group _check_legs _delay _delay_trail _delist _end_session
     _fire _follow_leg _gather_resting _has_open_sales _manage _merge_siblings _only_reduces _quiet_bars _reprice
-    _scale_basket _test_margin_together _try_path _units_for_money _walk _walk_together _what_can_trade _worse_path
-    advance apply_events book_fill cancel_all cost_to_reserve end execute exit_order follow_plan force_all force_exit
-    match_close move_trailing_stops pay_interest refile_trail review_skipped round_down target undo_trial
-    yearly_interest
+    _scale_basket _test_margin_together _try_path _walk _walk_together _what_can_trade _worse_path advance apply_events
+    cancel_all cost_to_reserve end execute exit_order follow_plan force_all force_exit match_close move_trailing_stops
+    pay_interest refile_trail review_skipped round_down undo_trial yearly_interest
 """.split()  # noqa: SIM905
 
 

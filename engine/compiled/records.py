@@ -9,6 +9,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     NativeValue,
@@ -23,6 +24,8 @@ from numba.extending import (
     type_callable,
     unbox,
 )
+
+from engine.kernel.records import clear
 
 _BYTE = ir.IntType(8)
 _WORD = ir.IntType(64)
@@ -156,6 +159,17 @@ def _set_item(context: Any, builder: Any, signature: Any, arguments: Any) -> Any
     return context.get_dummy_value()
 
 
+@type_callable(clear)
+def _type_clear(context: Any) -> Any:
+    return lambda record: types.none
+
+
+@lower_builtin(clear, RecordType)
+def _clear(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    cgutils.memset(builder, arguments[0], _WORD(ctypes.sizeof(signature.args[0].kind)), 0)
+    return context.get_dummy_value()
+
+
 @type_callable(bool)
 def _type_truth(context: Any) -> Any:
     return lambda pointer: types.boolean if isinstance(pointer, PointerType) else None
@@ -189,14 +203,31 @@ def pointer_at(kind: Any) -> Any:
 
 
 @intrinsic
-def prefetch(context: Any, pointer: Any, index: Any) -> Any:
-    """Have the processor start loading an item that will be read soon. The index may be out of range."""
+def prefetch(context: Any, items: Any, index: Any) -> Any:
+    """Start loading an item of a pointer or an array that will be read soon. The index may be out of range."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = builder.gep(arguments[0], [builder.mul(arguments[1], _WORD(ctypes.sizeof(pointer.item)))])
+        first, place = arguments
+        if isinstance(items, PointerType):
+            place = builder.mul(place, _WORD(ctypes.sizeof(items.item)))
+        else:
+            first = context.make_array(items)(context, builder, first).data
+        address = builder.bitcast(builder.gep(first, [place]), _BYTE.as_pointer())
         options = [ir.IntType(32)(value) for value in (0, 3, 1)]  # to read, into the nearest cache, as data
         kind = ir.FunctionType(ir.VoidType(), [address.type, *(option.type for option in options)])
         builder.call(builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind), [address, *options])
         return context.get_dummy_value()
 
-    return types.none(pointer, types.int64), lower
+    return types.none(items, types.int64), lower
+
+
+@intrinsic
+def copy_items(context: Any, destination: Any, source: Any, count: Any) -> Any:
+    """Between the starts of two contiguous arrays. numba's slice assignment allocates, and a loop takes far longer."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        to, given = (context.make_array(signature.args[place])(context, builder, arguments[place]) for place in (0, 1))
+        cgutils.raw_memcpy(builder, to.data, given.data, arguments[2], source.dtype.bitwidth // 8)
+        return context.get_dummy_value()
+
+    return types.none(destination, source, types.int64), lower

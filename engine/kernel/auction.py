@@ -5,12 +5,17 @@ from typing import Final
 from engine.kernel.accounting import closing_equity, equity
 from engine.kernel.book import (
     ASKS,
-    AUCTION,
     BIDS,
     BUY_STOPS,
     EXPIRIES,
+    GROWS,
+    IN_GAP,
     NEXT_OPEN,
+    QUEUED,
+    REVERSES,
+    SECOND_TRY,
     SELL_STOPS,
+    SHRINKS,
     SKIPPED,
     THIS_CLOSE,
     approach,
@@ -41,12 +46,6 @@ from engine.kernel.state import (
     is_target,
 )
 
-# The turns, as keys of the auction's heap. After them come the orders inside a gap, each keyed by how far along it is.
-SHRINKS: Final = -5.0
-REVERSES: Final = -4.0
-GROWS: Final = -3.0
-QUEUED: Final = -2.0
-SECOND_TRY: Final = -1.0
 _AFTER_REDUCERS: Final = 2**62
 
 
@@ -68,6 +67,8 @@ def gather_at_open(state: State, asset: Asset) -> None:
         order.delayed = False
         if order.post_only and not order.rested and is_marketable(state, order, asset.bar.open):
             end(state, order, REJECTED, WOULD_TAKE)
+        elif order.is_market:
+            _join(state, asset, order)
         elif _trades_at_open(state, asset, order):
             _join_at_open(state, asset, order)
         else:
@@ -105,17 +106,17 @@ def _join_at_open(state: State, asset: Asset, order: Order) -> None:
         _join(state, asset, order)
     else:
         along = approach(order) * (level(state, order) - bar.previous_close) / abs(bar.open - bar.previous_close)
-        enqueue(state, order, AUCTION, along, order.id)
+        enqueue(state, order, IN_GAP, along, order.id)
 
 
 def _join(state: State, asset: Asset, order: Order) -> None:
     # One bar's targets go by symbol, so that the order of the calls changes nothing.
     rebalances = is_target(order) and not order.queued and order.role == OWN
     rank = (order.step + 1) * 2**32 + (2**31 + order.slot if rebalances else order.id)
-    enqueue(state, order, AUCTION, _turn(state, asset, order), rank)
+    enqueue(state, order, _turn(state, asset, order), 0.0, rank)
 
 
-def _turn(state: State, asset: Asset, order: Order) -> float:
+def _turn(state: State, asset: Asset, order: Order) -> int:
     position = asset.position
     if order.queued:
         return QUEUED
@@ -124,11 +125,10 @@ def _turn(state: State, asset: Asset, order: Order) -> float:
     if is_target(order):
         aim(state.account, asset, order, position.mark)
     held = -order.side * position.qty
-    if held < 0.0:
-        return GROWS
-    if is_target(order) and order.side * order.amount <= 0.0:
-        return SHRINKS
-    return REVERSES if wanted(state, asset, order, position.mark, position.mark, False) > 2.0 * held else SHRINKS
+    may_reverse = not is_target(order) or order.amount * position.qty < 0.0
+    if may_reverse and held > 0.0 and wanted(state, asset, order, position.mark, position.mark, False) > 2.0 * held:
+        return REVERSES
+    return GROWS if held < 0.0 else SHRINKS
 
 
 def prepare_auction(state: State) -> None:
@@ -142,7 +142,7 @@ def prepare_auction(state: State) -> None:
 
 def _scale_basket(state: State) -> None:
     """Target weights that together need more margin than there is all shrink alike, or the first would take it all."""
-    for at_close in range(2):
+    for at_close in range(2 if state.timeline.ends_session else 1):
         needed, count = 0.0, 0
         for slot in range(state.asset_count):
             target = _open_weight(state, state.assets[slot], at_close)
@@ -166,34 +166,44 @@ def _open_weight(state: State, asset: Asset, at_close: int) -> Order:
 
 
 def hold_auction(state: State) -> None:
+    """Each turn's orders trade before the next turn's."""
     account = state.account
-    turn_before, saw_queued = SHRINKS, False
-    while top(state, AUCTION).item:
-        node = top(state, AUCTION)
-        turn, order = node.key, state.orders[node.item]
-        asset = state.assets[order.slot]
-        if turn != turn_before:
-            saw_queued |= turn == QUEUED
-            sales_are_done = turn_before == SHRINKS and turn < 0.0
-            turn_before = turn
-            if sales_are_done:
-                enforce_at_marks(state)
-                account.target_equity = equity(account)
-                account.awaits_sales = is_target(order) or account.target_count > 0
-            if account.awaits_sales and (sales_are_done or (turn == SECOND_TRY and saw_queued)):
-                account.awaits_sales = account.target_count > 1 and _has_open_sales(state)
-            if sales_are_done:
-                continue  # a forced exit may have ended this order
-        if turn >= 0.0 and node.rank < _AFTER_REDUCERS and order.side * asset.position.qty >= 0.0:
-            enqueue(state, order, AUCTION, turn, _AFTER_REDUCERS + order.id)  # at one price, reducers go first
-        elif (order.queued and asset.position.stalled_step == account.step) or (turn == SECOND_TRY and not saw_queued):
-            shelve(state, asset, order, NEXT_OPEN)
-        else:
-            _trade(state, asset, order)
-            if account.awaits_sales and order.status == OPEN and is_target(order) and turn < SECOND_TRY:
-                enqueue(state, order, AUCTION, SECOND_TRY, order.slot)  # a queued sale may yet bring the cash
+    turn, saw_queued = _next_turn(state, SHRINKS), False
+    sales_are_done = False
+    while turn <= IN_GAP:
+        if SHRINKS < turn < IN_GAP and not sales_are_done:
+            sales_are_done = True
+            enforce_at_marks(state)
+            account.target_equity = equity(account)
+            account.awaits_sales = account.target_count > 1 and _has_open_sales(state)
+        elif turn == SECOND_TRY and saw_queued:
+            account.awaits_sales = account.awaits_sales and account.target_count > 1 and _has_open_sales(state)
+        saw_queued |= turn == QUEUED
+        while not is_empty(state, turn):
+            _take_turn(state, turn, saw_queued)
+        turn = _next_turn(state, turn + 1)
     account.awaits_sales = False
     release_legs(state)
+
+
+def _next_turn(state: State, turn: int) -> int:
+    while turn <= IN_GAP and is_empty(state, turn):
+        turn += 1
+    return turn
+
+
+def _take_turn(state: State, turn: int, saw_queued: bool) -> None:
+    account, node = state.account, top(state, turn)
+    order = state.orders[node.item]
+    asset = state.assets[order.slot]
+    if turn == IN_GAP and node.rank < _AFTER_REDUCERS and order.side * asset.position.qty >= 0.0:
+        enqueue(state, order, IN_GAP, node.key, _AFTER_REDUCERS + order.id)  # at one price, reducers go first
+    elif (order.queued and asset.position.stalled_step == account.step) or (turn == SECOND_TRY and not saw_queued):
+        shelve(state, asset, order, NEXT_OPEN)
+    else:
+        _trade(state, asset, order)
+        if account.awaits_sales and order.status == OPEN and is_target(order) and turn < SECOND_TRY:
+            enqueue(state, order, SECOND_TRY, 0.0, order.slot)  # a queued sale may yet bring the cash
 
 
 def _trade(state: State, asset: Asset, order: Order) -> None:
@@ -209,10 +219,10 @@ def _has_open_sales(state: State) -> bool:
     for slot in range(state.asset_count):
         asset = state.assets[slot]
         target, position = state.orders[asset.book.target_id], asset.position
-        if position.qty and target.status == OPEN:
-            held_up = not is_trading(state, asset) or position.stalled_step == account.step or target.queued
-            if held_up and abs(goal_of(account, asset, target, position.mark)) < abs(position.qty):
-                return True
+        is_held_up = not is_trading(state, asset) or position.stalled_step == account.step or target.queued
+        is_waiting = is_held_up and target.status == OPEN
+        if is_waiting and position.qty and abs(goal_of(account, asset, target, position.mark)) < abs(position.qty):
+            return True
     return False
 
 

@@ -6,7 +6,8 @@ of trailing stops.
 
 from typing import Final
 
-from engine.kernel.heap import push, remove, top
+from engine.kernel.heap import move, push, remove, top
+from engine.kernel.records import clear
 from engine.kernel.state import (
     BUY,
     FOREVER,
@@ -36,21 +37,27 @@ TRAILS: Final = 9
 HEAPS_PER_BOOK: Final = 10
 
 # The account's heaps.
-AUCTION: Final = 1
-NEW_LEGS: Final = 2
-THIS_CLOSE: Final = 3  # to fill at the close just seen
-DAY_ORDERS: Final = 4
-WALKS: Final = 5  # of symbols, not orders
-SET_ASIDE: Final = 6
-FIRST_BOOK_HEAP: Final = 7
+NEW_LEGS: Final = 1
+THIS_CLOSE: Final = 2  # to fill at the close just seen
+DAY_ORDERS: Final = 3
+WALKS: Final = 4  # of symbols, not orders
+SET_ASIDE: Final = 5
+# The turns of an auction.
+SHRINKS: Final = 6
+REVERSES: Final = 7
+GROWS: Final = 8
+QUEUED: Final = 9
+SECOND_TRY: Final = 10
+IN_GAP: Final = 11  # keyed by how far along the gap each order is
+FIRST_BOOK_HEAP: Final = 12
 
 
 def new_order(state: State, asset: Asset, side: int, sizing: int, amount: float) -> Order:
     """The next row of the table. Fill it in, then `admit` it."""
     account = state.account
     account.order_count += 1
-    state.orders[account.order_count] = state.orders[0]
     order = state.orders[account.order_count]
+    clear(order)
     order.id = account.order_count
     order.slot = asset.slot
     order.step = account.step
@@ -196,8 +203,7 @@ def shelve(state: State, asset: Asset, order: Order, heap: int) -> None:
 
 def enqueue(state: State, order: Order, heap: int, key: float, rank: int) -> None:
     """Move an order to one of the account's heaps."""
-    remove(state, order.node)
-    order.node = push(state, heap, key, rank, order.id)
+    move(state, order.node, heap, key, rank)
 
 
 def refile_trail(state: State, asset: Asset, order: Order) -> None:

@@ -25,22 +25,42 @@ def push(state: State, heap: int, key: float, rank: int, item: int) -> int:
     else:
         number = state.node_count
         state.node_count = number + 1
-    node = nodes[number]
-    node.key = key
-    node.rank = rank
-    node.item = item
-    node.child = 0
-    _add_tree(state, heap, number)
+    nodes[number].item = item
+    _link(state, number, heap, key, rank)
     return number
 
 
+def move(state: State, number: int, heap: int, key: float, rank: int) -> None:
+    _unlink(state, number)
+    _link(state, number, heap, key, rank)
+
+
 def remove(state: State, number: int) -> None:
+    _unlink(state, number)
+    state.nodes[number].next = state.free_node
+    state.free_node = number
+
+
+def _link(state: State, number: int, heap: int, key: float, rank: int) -> None:
+    nodes = state.nodes
+    node = nodes[number]
+    node.key = key
+    node.rank = rank
+    node.child = 0
+    root = nodes[heap].child
+    root = _merge(state, root, number) if root else number
+    nodes[heap].child = root
+    nodes[root].previous = heap
+    nodes[root].next = 0
+
+
+def _unlink(state: State, number: int) -> None:
     nodes = state.nodes
     node = nodes[number]
     heir = node.next
     if node.child:
         # Its children, as one tree, take its place.
-        tree = _merge_siblings(state, node.child)
+        tree = _merge_siblings(state, node.child) if nodes[node.child].next else node.child
         nodes[tree].next = heir
         nodes[heir].previous = tree
         heir = tree
@@ -50,8 +70,6 @@ def remove(state: State, number: int) -> None:
     else:
         before.next = heir
     nodes[heir].previous = node.previous
-    node.next = state.free_node
-    state.free_node = number
 
 
 def pop(state: State, heap: int) -> int:
@@ -60,15 +78,6 @@ def pop(state: State, heap: int) -> int:
     if number:
         remove(state, number)
     return state.nodes[number].item
-
-
-def _add_tree(state: State, heap: int, tree: int) -> None:
-    nodes = state.nodes
-    root = nodes[heap].child
-    root = _merge(state, root, tree) if root else tree
-    nodes[heap].child = root
-    nodes[root].previous = heap
-    nodes[root].next = 0
 
 
 def _merge(state: State, one: int, other: int) -> int:

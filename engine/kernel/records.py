@@ -37,6 +37,11 @@ def record(kind: R) -> R:
     return kind
 
 
+def clear(one: Record) -> None:
+    """Set every field to 0."""
+    ctypes.memset(ctypes.byref(one), 0, ctypes.sizeof(one))
+
+
 def _c_type(hint: Any) -> Any:
     return hint.__metadata__[0] if get_origin(hint) is Annotated else _SCALARS.get(hint, hint)
 

@@ -268,13 +268,13 @@ def target(state: State, asset: Asset, sizing: int, amount: float, at_close: boo
     is_there = amount == asset.position.qty and (sizing == TARGET_UNITS or not amount)
     if is_there and (not book.open_count if at_close else alone):
         return 0
+    if sizing == TARGET_WEIGHT:
+        account.target_equity = closing_equity(state)
+        account.new_weight_count += 1
     order = new_order(state, asset, BUY, sizing, amount)
     order.is_market = True
     order.at_close = at_close
     order.queued = waiting(state, asset, SESSION_CLOSE) != 0 if at_close else not alone
-    if sizing == TARGET_WEIGHT:
-        account.target_equity = closing_equity(state)
-        account.new_weight_count += 1
     aim(account, asset, order, asset.bar.close if asset.bar.close else 1.0)  # the side that it shows until it fills
     if at_close:
         book.closing_target_id = order.id

@@ -54,7 +54,10 @@ def goal_of(account: Account, asset: Asset, order: Order, quote: float) -> float
 
 def aim(account: Account, asset: Asset, order: Order, quote: float) -> None:
     """Point a target at its goal from where the position is now."""
-    order.side = BUY if goal_of(account, asset, order, quote) > asset.position.qty else SELL
+    goal, held = order.amount, asset.position.qty
+    if order.sizing == TARGET_WEIGHT:  # compared as money, which takes no division
+        goal, held = goal * max(account.target_equity, 0.0), value_of(asset.instrument, held, quote)
+    order.side = BUY if goal > held else SELL
 
 
 def slipped(asset: Asset, order: Order, quote: float, maker: bool) -> float:

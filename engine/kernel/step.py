@@ -6,7 +6,6 @@ from engine.kernel.accounting import best_price, borrows, closing_equity, mark
 from engine.kernel.auction import gather_at_open, hold_auction, match_close, prepare_auction
 from engine.kernel.book import (
     ASKS,
-    AUCTION,
     BIDS,
     BUY_STOPS,
     DAY_ORDERS,
@@ -182,9 +181,10 @@ def follow_plan(state: State, now: int) -> bool:
     plan = state.plan
     while plan.done < plan.count and plan.targets[plan.done].step <= now:
         wanted, coming = plan.targets[plan.done], plan.targets[min(plan.done + _TARGETS_AHEAD, plan.count - 1)]
-        later = state.assets[coming.slot]
-        expect_bar(later.columns, later.bar.row + coming.step - state.account.step)
-        if not (advance(state, wanted.step) and has_room(state)):
+        if coming.step > wanted.step:
+            later = state.assets[coming.slot]
+            expect_bar(later.columns, later.bar.row + coming.step - state.account.step)
+        if not ((state.account.step >= wanted.step or advance(state, wanted.step)) and has_room(state)):
             return False
         target(state, state.assets[wanted.slot], plan.sizing, wanted.amount, False)
         plan.done += 1
@@ -212,7 +212,7 @@ def step(state: State, now: int) -> None:
             apply_events(state, state.assets[slot])
 
     first_slot = _open_bars(state)
-    if not is_empty(state, AUCTION):
+    if first_slot >= 0:
         hold_auction(state)
     if borrows(state) or (first_slot >= 0 and account.open_count):
         enforce_at_marks(state)

@@ -18,6 +18,7 @@ from engine.core.lookahead import BarFunction, FullCheck
 from engine.core.settings import BrokerSettings, instrument, settle
 from engine.errors import UserError
 from engine.kernel.records import dtype_of
+from engine.kernel.state import TARGET_WEIGHT, Plan, Target
 from engine.market.tape import Tape
 from engine.market.timeframes import format_timeframe
 from engine.rl import actions, stepping
@@ -184,7 +185,8 @@ class Env:
         self._length = min(max_episode_steps, int(bars.lengths.max()))
         self._all = np.ones(count, np.bool_)
         self._bounds = np.array(bars.spec.bounds, np.float64).reshape(-1, 2)
-        self._actions = np.zeros((count, len(self._bounds) or 2))
+        self._choices, self._thetas = np.zeros(count, np.int64), np.zeros(count)
+        self._weights = np.zeros((count, len(self._bounds)))
         most_units = (self._length or int(bars.lengths.max())) if bars.spec.size == "unit" else 0
         self._unit_prices = np.zeros((count, most_units))
         self._episodes = np.zeros(count, dtype_of(Episode))
@@ -212,7 +214,7 @@ class Env:
         self._chosen[...] = actions
         if thetas is not None:
             self._thetas[...] = thetas
-        self.over = self._step(self._address, self._actions, self._bounds, self.bars.features, self.observations)
+        self.over = self._step(self._address, self._weights, self._bounds, self.bars.features, self.observations)
         return self.latest.log_return if self.reward is log_equity else self._own_rewards()
 
     def state(self) -> dict[str, NDArray[Any]]:
@@ -232,6 +234,9 @@ class Env:
         before = set(vars(self))
         bars, spec = self.bars, self.spec
         self._brokers = [Broker(bars.spec.broker, tape) for tape in bars.tapes]
+        self._targets = (Target * spec.symbols)()
+        for broker in self._brokers:
+            broker.state.plan = Plan(sizing=TARGET_WEIGHT, targets=self._targets)
         ends = np.cumsum(bars.lengths + 1).tolist()
         markets = [
             Market(ctypes.pointer(broker.state), broker.state.account, end - length - 1, end - 1, _pointer(rows))
@@ -255,6 +260,8 @@ class Env:
             by_weights=bars.spec.orders == "weights",
             end_on_sale=self._end_on_sale,
             blank=Holding(new.bar, new.position),
+            choices=_pointer(self._choices),
+            thetas=_pointer(self._thetas, ctypes.c_double),
             markets=(Market * len(markets))(*markets),
             moments=_pointer(bars.moments, Moment),
             episodes=_pointer(self._episodes, Episode),
@@ -263,7 +270,7 @@ class Env:
         )
         self._address = ctypes.addressof(self._batch)
         self._step, self._restart = _loops()
-        self._chosen, self._thetas = self._actions if bars.spec.bounds else self._actions[:, 0], self._actions[:, -1]
+        self._chosen = self._weights if bars.spec.bounds else self._choices
 
         episodes, holdings = self._episodes.view(), self._holdings.view() if bars.spec.bounds else self._holdings[:, 0]
         episodes.flags.writeable = holdings.flags.writeable = False

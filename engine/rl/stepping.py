@@ -9,14 +9,14 @@ from typing import Any, Final
 
 from engine.compiled.jit import jitable
 from engine.compiled.kernel import call
-from engine.compiled.records import prefetch
+from engine.compiled.records import copy_items, prefetch
 from engine.kernel.accounting import closing_equity
 from engine.kernel.book import end, forget_history, newest_open
 from engine.kernel.carry import is_delisted
 from engine.kernel.instrument import value_of
 from engine.kernel.records import Pointer, Record, record
 from engine.kernel.state import BY_STRATEGY, CANCELLED, FILL, NEVER, Account, Asset, LatestBar, Position, State
-from engine.kernel.step import MATCH_CLOSE, PLACE_BUY, PLACE_SELL, SET_TARGET, STEP, turn_to
+from engine.kernel.step import FOLLOW, PLACE_BUY, PLACE_SELL, STEP, turn_to
 from engine.rl.actions import BUY, fit_weights, is_allowed, limit_price, share_of
 
 LEAST_LEFT: Final = 1e-6  # the share of equity that a wiped-out account is taken to keep, so that it has a logarithm
@@ -75,6 +75,7 @@ class Holding(Record):
     qty: float
     price: float
     entry_price: float
+    is_ready: bool  # to be observed
 
 
 @record
@@ -93,6 +94,8 @@ class Batch(Record):
     by_weights: bool
     end_on_sale: bool
     blank: Holding
+    choices: Pointer[int]  # by episode, unless the actions are weights
+    thetas: Pointer[float]
     markets: Pointer[Market]
     moments: Pointer[Moment]
     episodes: Pointer[Episode]
@@ -100,7 +103,7 @@ class Batch(Record):
     unit_prices: Pointer[float]  # for each episode, the prices of its purchases, oldest first
 
 
-def step_all(batch: Batch, actions: Any, bounds: Any, features: Any, observations: Any) -> int:
+def step_all(batch: Batch, weights: Any, bounds: Any, features: Any, observations: Any) -> int:
     """Take each running episode's action, and move it one moment on. Returns how many episodes are over."""
     over = 0
     for number in range(batch.count):
@@ -108,21 +111,22 @@ def step_all(batch: Batch, actions: Any, bounds: Any, features: Any, observation
         if not (episode.terminated or episode.truncated):
             state = _borrow(batch, number)
             if batch.by_weights:
-                _set_targets(batch, state, actions[number], bounds)
+                _set_targets(batch, state, weights[number], bounds)
             else:
-                _place_order(batch, state, int(actions[number, 0]), actions[number, 1] * episode.volatility)
+                _place_order(batch, state, batch.choices[number], batch.thetas[number] * episode.volatility)
             episode.is_first = episode.now == episode.first
             episode.now += 1
             before = episode.equity
             _move(batch, state, episode)
             episode.log_return = math.log(max(episode.equity / before, LEAST_LEFT))
             _read_fills(batch, state, number)
-            _observe(batch, state, episode, features, observations[number])
             is_forced = _give_back(batch, state, number)
             sold_out = batch.end_on_sale and batch.holdings[number].qty < 0 and not batch.holdings[number].position
             episode.terminated = sold_out or is_forced or episode.account.wiped_out_step != NEVER
             episode.truncated = episode.now == episode.last and not episode.terminated
         over += episode.terminated or episode.truncated
+    for number in range(batch.count):  # apart, since these copies would make the kernel wait for memory
+        _observe(batch, number, features, observations[number])
     return over
 
 
@@ -145,8 +149,8 @@ def restart_some(batch: Batch, chosen: Any, draws: Any, features: Any, observati
             state = _borrow(batch, number)
             turn_to(state, batch.moments[episode.now].step)  # not through the steps before, on which cash may earn
             _move(batch, state, episode)
-            _observe(batch, state, episode, features, observations[number])
             _give_back(batch, state, number)
+            _observe(batch, number, features, observations[number])
     return count
 
 
@@ -194,6 +198,7 @@ def _give_back(batch: Batch, state: State, number: int) -> bool:
         holding.bar = asset.bar
         holding.kept = asset.position
         holding.position = asset.position.qty
+        holding.is_ready = not batch.by_weights or _is_ready(batch, state, asset)
     episode.account = state.account
     episode.next_event = state.timeline.next_event
     return is_forced
@@ -217,12 +222,14 @@ def _set_targets(batch: Batch, state: State, weights: Any, bounds: Any) -> None:
         if not _is_ready(batch, state, state.assets[slot]):
             weights[slot] = 0.0
     fit_weights(weights, bounds)
+    plan = state.plan
+    plan.count = plan.done = 0
     for slot in range(batch.width):
         if weights[slot] or state.assets[slot].position.qty:
-            state.request.weight = weights[slot]
-            call(state, SET_TARGET, state.account.step, slot)
-    if state.settings.fills_at_close:
-        call(state, MATCH_CLOSE, state.account.step, 0)
+            target = plan.targets[plan.count]
+            target.step, target.slot, target.amount = state.account.step, slot, weights[slot]
+            plan.count += 1
+    call(state, FOLLOW, state.account.step, 0)
 
 
 @jitable
@@ -233,7 +240,7 @@ def _is_ready(batch: Batch, state: State, asset: Asset) -> bool:
 @jitable
 def _move(batch: Batch, state: State, episode: Episode) -> None:
     moment = batch.moments[episode.now]
-    prefetch(batch.moments, episode.now + 3)
+    prefetch(batch.moments, episode.now + 3)  # the processor cannot follow so many episodes by itself
     if call(state, STEP, moment.step, 0) < 0:
         raise MemoryError("the env's broker has run out of room")
     episode.equity = closing_equity(state)
@@ -278,22 +285,25 @@ def _track_units(batch: Batch, number: int, position: float) -> None:
 
 
 @jitable
-def _observe(batch: Batch, state: State, episode: Episode, features: Any, observation: Any) -> None:
+def _observe(batch: Batch, number: int, features: Any, observation: Any) -> None:
     """As `Agent` does in a backtest."""
-    window, first_rows = batch.obs_length * batch.columns, batch.markets[episode.market].first_rows
+    episode = batch.episodes[number]
+    window, market = batch.obs_length * batch.columns, batch.markets[episode.market]
     for slot in range(batch.width):
-        asset, part = state.assets[slot], observation[slot * (window + batch.observes_position) :]
-        if not batch.by_weights or _is_ready(batch, state, asset):
-            rows = features[(first_rows[slot] + asset.bar.row + 1) * batch.columns - window :]
-            for place in range(window):  # numba's slice assignment allocates
-                part[place] = rows[place]
+        holding = batch.holdings[number * batch.width + slot]
+        part = observation[slot * (window + batch.observes_position) :]
+        if holding.is_ready:
+            last = (market.first_rows[slot] + holding.bar.row + 1) * batch.columns
+            copy_items(part, features[last - window :], window)
+            prefetch(features, last + 8 * batch.columns)
         else:
             for place in range(window):
                 part[place] = 0.0
         if batch.by_weights:
-            part[window] = share_of(value_of(asset.instrument, asset.position.qty, asset.bar.close), episode.equity)
+            value = value_of(market.state[0].assets[slot].instrument, holding.position, holding.bar.close)
+            part[window] = share_of(value, episode.equity)
         elif batch.observes_position:
-            part[window] = asset.position.qty > 0
+            part[window] = holding.position > 0
 
 
 for _function in (is_allowed, limit_price, fit_weights, share_of):
