@@ -121,22 +121,34 @@ class Regression:
 
 
 class Drawdown:
-    """The falls from the highest equity so far. The opening equity is at row -1."""
+    """The falls from the highest equity so far."""
 
     def __init__(self, opening: float) -> None:
-        self.depth = 0.0
-        self._peak, self._rows, self._is_under = np.float64(opening), 0, False
-        self._crossings: list[NDArray[np.intp]] = []  # the rows at which it goes under water and comes up, in turn
+        self.depth, self._peak = 0.0, np.float64(opening)
 
     def add(self, equity: Curve) -> Curve:
         """Returns each of these closes as a share of its peak."""
-        # Above zero, floats are ordered as their bits are, and a running maximum of integers is five times quicker.
-        bits = np.maximum.accumulate(equity.view(np.int64))
-        peaks = bits.view(np.float64)
+        peaks, highest = np.empty(len(equity)), int(equity.argmax()) + 1 if len(equity) else 0
+        # Above zero, floats are ordered as their bits are, and `fmax` runs through integers three times quicker.
+        bits = np.fmax.accumulate(equity[:highest].view(np.int64), out=peaks[:highest].view(np.int64))
         peaks[: bits.searchsorted(self._peak.view(np.int64))] = self._peak
+        peaks[highest:] = peaks[highest - 1 : highest]
         self._peak = peaks[-1] if len(peaks) else self._peak
         shares = np.divide(equity, peaks, out=peaks)
         self.depth = min(self.depth, float(shares.min(initial=1)) - 1)
+        return shares
+
+
+class DrawdownWithLength(Drawdown):
+    """The opening equity is at row -1."""
+
+    def __init__(self, opening: float) -> None:
+        super().__init__(opening)
+        self._rows, self._is_under = 0, False
+        self._crossings: list[NDArray[np.intp]] = []  # the rows at which it goes under water and comes up, in turn
+
+    def add(self, equity: Curve) -> Curve:
+        shares = super().add(equity)
         under = np.append(self._is_under, shares != 1)
         self._crossings.append(self._rows + np.flatnonzero(under[1:] != under[:-1]))
         self._is_under = under[-1]

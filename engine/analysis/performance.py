@@ -17,6 +17,7 @@ from engine.analysis.metrics import (
     AverageExposure,
     Curve,
     Drawdown,
+    DrawdownWithLength,
     Regression,
     Returns,
     Spread,
@@ -305,7 +306,7 @@ class Performance:
         benchmark, bars, per_year = self.benchmark, len(self.times), self.periods_per_year
         plain, own, other = self._returns(), self._returns(self._risk_free), self._returns(self._risk_free)
         spread, risk, regression = Spread(), SpreadWithDownside(), Regression()
-        drawdown, exposure, all_equity = Drawdown(self.starting_equity), AverageExposure(), 0.0
+        drawdown, exposure, all_equity = DrawdownWithLength(self.starting_equity), AverageExposure(), 0.0
         for rows in blocks(bars):
             equity, net, gross = self._curves.values(rows)
             risk.add(excess := own.take(equity))

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numba.extending import is_jitted
 
+from engine.core.parameters import class_attribute
 from engine.core.strategy import Strategy
 
 _LIBRARIES = sys.stdlib_module_names | {"numba", "numpy", "pandas", "scipy"}
@@ -79,7 +80,7 @@ class Code:
                     self._read(inherited, names)
         for name in sorted(names - self.names):
             self.names.add(name)
-            member = inspect.getattr_static(self.kind, name, None)
+            member = class_attribute(self.kind, name)
             member = _as_method(member.__func__) if isinstance(member, staticmethod) else member
             if isinstance(member, FunctionType | property) and member is not vars(Strategy).get(name):
                 self.members.setdefault(name, member)

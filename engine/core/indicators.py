@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from engine.core.bus import BarBus, Cursor, Focus
-from engine.core.lookahead import BarFunction, Effort, as_values, check_extension, check_look_ahead
+from engine.core.lookahead import BarFunction, Effort, as_values, check_extension, check_look_ahead, needs_probes
 from engine.errors import did_you_mean
 from engine.market.series import BarSeries
 from engine.market.splits import restated
@@ -87,7 +87,7 @@ class IndicatorValues:
             self.columns = [str(name) for name in output.columns]
         if splits == self._splits[slot]:
             check_extension(self.function, frame, old, values)
-        if len(values) > len(old) + 1:
+        if len(values) > len(old) + 1 and needs_probes(values, self.series[place], slot, self.effort):
             check_look_ahead(self.function, frame, values, len(old), slot, self.effort)
         self._outputs[slot], self._splits[slot] = values, splits
         return True

@@ -76,6 +76,16 @@ def as_values(function: BarFunction, output: Any, index: pd.Index) -> NDArray[An
     return read_only(values)
 
 
+def needs_probes(values: NDArray[Any], series: BarSeries, slot: int, effort: Effort) -> bool:
+    """Not for one of the bars' own columns, once the first symbols' probes have tried how the function picks it."""
+    if slot < _THOROUGH_SYMBOLS or effort == "every_bar":
+        return True
+    return not any(
+        np.may_share_memory(values, column) and values.strides == column.strides
+        for column in reversed(series.columns().values())
+    )
+
+
 def check_look_ahead(
     function: BarFunction,
     bars: pd.DataFrame,

@@ -45,11 +45,16 @@ def parameter_types(kind: type) -> dict[str, Any]:
 def checked_parameters(kind: type, given: dict[str, Any]) -> dict[str, Any]:
     """The attributes for a new instance: `given` in the annotated types, and its own copy of each mutable default."""
     types = parameter_types(kind)
-    defaults = {name: inspect.getattr_static(kind, name, None) for name in types}
+    defaults = {name: class_attribute(kind, name) for name in types}
     own = {name: _copied(value) for name, value in defaults.items() if isinstance(value, list | dict | set)}
     if own.keys() - given.keys():
         own[_OWN_DEFAULTS] = frozenset(own.keys() - given.keys())
     return own | _converted(kind, given, types)
+
+
+def class_attribute(kind: type, name: str) -> Any:
+    """As it was written, so a property or a `Required` is not called. None if there is none."""
+    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
 
 
 def given_parameters(instance: object) -> set[str]:
@@ -67,9 +72,6 @@ def _copied(value: Any) -> Any:
         for key in list(own) if isinstance(own, dict) else range(len(own)):
             own[key] = _copied(own[key])
     return own
-
-
-_signature = cache(inspect.signature)  # it would be a tenth of a quick trial
 
 
 def construct(kind: type, given: dict[str, Any]) -> Any:
@@ -96,7 +98,7 @@ def construct(kind: type, given: dict[str, Any]) -> Any:
 def _converted(kind: type, given: dict[str, Any], types: dict[str, Any]) -> dict[str, Any]:
     values = {}
     for name, value in given.items():
-        if name not in types or isinstance(inspect.getattr_static(kind, name, None), property):
+        if name not in types or isinstance(class_attribute(kind, name), property):
             raise UserError(f"{kind.__name__} has no parameter {name!r}; {did_you_mean(name, types)}")
         try:
             values[name] = _as_type(value, types[name])

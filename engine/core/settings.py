@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from decimal import Decimal
 from enum import StrEnum
+from functools import lru_cache
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import msgspec
@@ -118,6 +119,7 @@ class BrokerSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw
 
 
 _DEFAULTS = {field.name: field.default for field in msgspec.structs.fields(BrokerSettings)}
+_INSTRUMENT_KEYS = _DEFAULTS.keys() & vars(Instrument).keys()
 
 
 def broker_settings(
@@ -230,13 +232,13 @@ def account_rules(settings: BrokerSettings, instruments: list[Instrument]) -> Se
 
 def instrument(settings: BrokerSettings, symbol: str) -> Instrument:
     """`gap_fill` must be settled, as `settle` does."""
-    given = {key: settings.of(key, symbol) for key in _DEFAULTS.keys() - {"cash_rate"}}
+    given = msgspec.structs.asdict(settings) | {key: settings.of(key, symbol) for key in settings.tables()}
     kind, leverage, margin = given["kind"], given["leverage"], given["maintenance_margin"]
     if margin is None:
         margin = min(_PERPETUAL_MARGIN if kind == "perpetual" else 1.0, 0.5 / leverage)
     tick, tick_scale = _as_fraction(given["tick"])
     lot, lot_scale = _as_fraction(1 if kind == "future" and given["lot"] is None else given["lot"])
-    same_name = {key: given[key] or 0.0 for key in given.keys() & vars(Instrument).keys()}
+    same_name = {key: given[key] or 0.0 for key in _INSTRUMENT_KEYS}
     return Instrument(
         **same_name | {"maintenance_margin": margin, "tick": tick, "lot": lot},
         tick_scale=tick_scale,
@@ -249,6 +251,7 @@ def instrument(settings: BrokerSettings, symbol: str) -> Instrument:
     )
 
 
+@lru_cache(maxsize=256)
 def _as_fraction(step: float | None) -> tuple[float, float]:
     numerator, denominator = Decimal(f"{step or 0:.12g}").as_integer_ratio()
     return float(numerator), float(denominator)

@@ -22,17 +22,17 @@ class Tables:
         self.symbols = symbols
         self.labels = [""]  # tags and oco names
         self._numbers = {"": 0}
-        self._state = np.zeros(1, STATE)
-        self.assets = np.zeros(len(symbols), ASSET)
+        self._state = zeros(1, STATE)
+        self.assets = zeros(len(symbols), ASSET)
         self.assets["slot"] = np.arange(len(symbols))
         self.assets["book"]["heaps"] = FIRST_BOOK_HEAP + HEAPS_PER_BOOK * self.assets["slot"]
         self.assets["book"]["period_step"] = self.assets["bar"]["step"] = NEVER
         self.assets["position"]["volume_step"] = self.assets["position"]["stalled_step"] = NEVER
         self.assets["book"]["period"] = self.assets["bar"]["row"] = -1
-        self.orders = np.zeros(1, ORDER)
+        self.orders = zeros(1, ORDER)
         self.orders["status"] = CANCELLED
-        self.entries, self.moves, self.notices = np.empty(0, ENTRY), np.empty(0, MOVE), np.empty(0, NOTICE)
-        self.nodes = np.zeros(FIRST_BOOK_HEAP + HEAPS_PER_BOOK * len(symbols), NODE)
+        self.entries, self.moves, self.notices = zeros(0, ENTRY), zeros(0, MOVE), zeros(0, NOTICE)
+        self.nodes = zeros(FIRST_BOOK_HEAP + HEAPS_PER_BOOK * len(symbols), NODE)
         self.nodes["key"][0] = np.inf
         self.groups = np.zeros(16, np.int32)
         self._attach()
@@ -97,6 +97,11 @@ class Tables:
         return self._numbers[label]
 
 
+def zeros(rows: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """`np.zeros` walks through a record's fields, which takes twenty times as long."""
+    return np.frombuffer(bytearray(rows * dtype.itemsize), dtype)
+
+
 def address_of(values: NDArray[Any]) -> int:
     return values.ctypes.data
 
@@ -105,6 +110,6 @@ def _enlarged(table: NDArray[Any], used: int, most: int, pace: float) -> NDArray
     if used + most <= len(table):
         return table
     rows = int(used * max(pace, 2.0) + 1.25 * most) + _SPARE_ROWS  # unused ones cost no memory
-    larger = np.empty(rows, table.dtype)
-    larger.view(np.uint8)[: used * table.itemsize] = table.view(np.uint8)[: used * table.itemsize]
-    return larger
+    larger = np.empty(rows * table.itemsize, np.uint8)
+    larger[: used * table.itemsize] = table.view(np.uint8)[: used * table.itemsize]
+    return np.frombuffer(larger, table.dtype)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from engine.config import Config, StrategyEntry
-from engine.core.parameters import Required, checked_parameters, construct, is_path, parameter_types
+from engine.core.parameters import Required, checked_parameters, class_attribute, construct, is_path, parameter_types
 from engine.core.reuse import as_new
 from engine.core.settings import BrokerSettings
 from engine.core.strategy import Strategy
@@ -117,7 +117,7 @@ class TunableStrategy:
         return strategy
 
     def _class_defaults(self) -> dict[str, Any]:
-        found = {name: inspect.getattr_static(self.kind, name, None) for name in self.types}
+        found = {name: class_attribute(self.kind, name) for name in self.types}
         return {name: value for name, value in found.items() if not isinstance(value, Required | property)}
 
 
