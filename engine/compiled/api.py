@@ -42,6 +42,8 @@ ADVICE = "candlebus: "  # starts a typing error that is already in the user's wo
 WORDS = ("sell", "buy", "taker", "maker", *STATUSES, *ROLES, *REASONS)
 _SIDES, _LIQUIDITY, _STATUSES, _ROLES, _REASONS = 0, 2, 4, 4 + len(STATUSES), 4 + len(STATUSES) + len(ROLES)
 
+_ROWS_AHEAD = 48  # how early prices are fetched from memory
+
 _runs_at, _slots_at, _bytes_at = map(pointer_at, (handles.Run, ctypes.c_int64, ctypes.c_int8))
 
 
@@ -138,15 +140,24 @@ def match(run: Any) -> None:
 def next_moment(run: Any) -> Any:
     moment, count = run.moment, 0
     run.moment = moment + 1
+    if run.symbol_count == 1:  # the loop would cost more than a bar on which nothing happens
+        _move(run.cursors[0], moment)
+        return _new_cursors(run, address_of(run.every), 1)
     for slot in range(run.symbol_count):
         cursor = run.cursors[slot]
         row = cursor.row + 1
         if run.is_aligned or (row < cursor.columns.rows and cursor.columns.times[row] == run.times[moment]):
-            cursor.row = row
-            cursor.moment = moment
+            _move(cursor, moment)
             run.moved[count] = slot
             count += 1
     return _new_cursors(run, address_of(run.moved), count)
+
+
+@helper
+def _move(cursor: Any, moment: int) -> None:
+    cursor.row += 1
+    cursor.moment = moment
+    step.expect_bar(cursor.columns, cursor.row + _ROWS_AHEAD)
 
 
 @method(RunType, "bars")

@@ -65,7 +65,6 @@ class Run(Record):
     moment: int  # the next
     warmup: int
     symbol_count: int
-    moved_count: int
     listed_count: int
     listing_changes: int  # when `listed` was filled
     known_mask: int
