@@ -38,7 +38,7 @@ from engine.simulation import simulate
 YEAR = 525_600
 LIVE_BARS = 300
 PARTS = 6
-ROUNDS = 3
+ROUNDS = 9
 ROOT = Path(__file__).parents[1]
 RELEASE = "16057b5"
 

@@ -30,6 +30,7 @@ TARGET = dtype_of(Target)
 NUMBERS = frozenset(mistakes.NUMBERS)
 WORDS = {"at": "close", "good_for": "day"}
 KEYWORDS = NUMBERS | {"at", "reduce_only", "post_only", "oco", "tag"}
+_NO_EVENTS = np.array([FOREVER], np.int64)
 
 
 class Broker:
@@ -63,6 +64,7 @@ class Broker:
     def _attach(self) -> None:
         self.state, self.address = self.tables.state, self.tables.address
         self.account, self.request = self.state.account, self.state.request
+        self.tables.point("timeline", "event_steps", _NO_EVENTS)
         self._buffers: list[object] = []
         self._prices: list[list[NDArray[Any]]] = []
         self.compiled_call = runtime.compiled_call() if runtime.is_loaded() else None
@@ -78,28 +80,15 @@ class Broker:
 
     def take_bars(self) -> None:
         """Show the kernel the tape as it is now. Call it again whenever the tape has grown."""
-        tape, timeline, columns = self.tape, self.state.timeline, self.tables.assets["columns"]
+        tape = self.tape
         self._shown: list[NDArray[Any]] = []  # what the kernel points at must stay alive
-        columns["rows"] = [len(series) for series in tape.series]
-        columns["first_volume_row"] = [_first_volume_row(series) for series in tape.series]
+        self.state.timeline.length = len(tape)
         self._show_prices()
+        self._show_events()
         by_market = [isinstance(self.settings.of("gap_fill", symbol), GapFillByMarket) for symbol in tape.symbols]
         if any(by_market):
             for name, steps in zip(("auction_from", "auction_until"), tape.auction_steps.T, strict=True):
                 np.copyto(self.tables.assets["instrument"][name], steps.clip(max=FOREVER), where=by_market)
-        delistings = tape.delisting_steps.tolist() if len(tape.series) > 1 else [-1]
-        columns["delisting_step"] = [step if step >= 0 else NEVER for step in delistings]
-        events = [np.array([*(step for step in delistings if step >= 0), FOREVER])]
-        for slot, series in enumerate(tape.series):
-            for name, values in self._event_columns(series):
-                columns[name][slot] = self._address(values)
-                if name != "mark":
-                    events.append(tape.times.searchsorted(series.times[np.abs(values) > 0]))
-        event_steps = np.unique(np.concatenate(events)) if len(events) > 1 or len(events[0]) > 1 else events[0]
-        timeline.length = len(tape)
-        timeline.next_event = int(event_steps.searchsorted(self.account.step, "right"))
-        self._show("times", tape.times)
-        self._show("event_steps", event_steps)
         if self.settings.cash_rate:
             self._show("cash_rate", cash_rates(self.settings, tape.times))
         if self.uses_sessions:
@@ -108,12 +97,33 @@ class Broker:
 
     def _show_prices(self) -> None:
         """A live tape mostly grows in place, and then the kernel already points at it."""
-        buffers: list[object] = [self.tape, *(series.times.base for series in self.tape.series)]
+        tape, columns = self.tape, self.tables.assets["columns"]
+        columns["rows"] = [len(series) for series in tape.series]
+        columns["first_volume_row"] = [_first_volume_row(series) for series in tape.series]
+        buffers: list[object] = [tape, tape.times.base, *(series.times.base for series in tape.series)]
         if not self._prices or any(map(is_not, buffers, self._buffers)):
-            self._buffers, self._prices = buffers, []
+            self._buffers, self._prices = buffers, [[np.ascontiguousarray(tape.times)]]
+            self.tables.point("timeline", "times", self._prices[0][0])
             for name in ("times", *FIELDS):
-                self._prices.append([np.ascontiguousarray(getattr(series, name)) for series in self.tape.series])
-                self.tables.assets["columns"][name] = list(map(address_of, self._prices[-1]))
+                self._prices.append([np.ascontiguousarray(getattr(series, name)) for series in tape.series])
+                columns[name] = list(map(address_of, self._prices[-1]))
+
+    def _show_events(self) -> None:
+        """Dividends, splits, funding and delistings."""
+        tape, columns, events = self.tape, self.tables.assets["columns"], []
+        if len(tape.series) > 1:
+            delistings = tape.delisting_steps
+            columns["delisting_step"] = np.where(delistings < 0, NEVER, delistings)
+            events.append(delistings[delistings >= 0])
+        for slot, series in enumerate(tape.series):
+            for name, values in self._event_columns(series):
+                columns[name][slot] = self._address(values)
+                if name != "mark":
+                    events.append(tape.times.searchsorted(series.times[np.abs(values) > 0]))
+        if events:
+            steps = np.unique(np.concatenate([*events, [FOREVER]]))
+            self.state.timeline.next_event = int(steps.searchsorted(self.account.step, "right"))
+            self._show("event_steps", steps)
 
     def use_sessions(self) -> None:
         """For orders at the close and day orders. Other runs are spared the calendar."""
@@ -299,7 +309,8 @@ class Broker:
 
     def equity(self) -> float:
         """At the latest closes."""
-        self.call(step.MARK)
+        if self.account.marked_step != self.now:
+            self.call(step.MARK)
         return equity(self.account)
 
     def free_cash(self) -> float:

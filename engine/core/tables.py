@@ -28,6 +28,7 @@ class Tables:
         self.assets["book"]["heaps"] = FIRST_BOOK_HEAP + HEAPS_PER_BOOK * self.assets["slot"]
         self.assets["book"]["period_step"] = self.assets["bar"]["step"] = NEVER
         self.assets["position"]["volume_step"] = self.assets["position"]["stalled_step"] = NEVER
+        self.assets["columns"]["delisting_step"] = NEVER
         self.assets["book"]["period"] = self.assets["bar"]["row"] = -1
         self.orders = zeros(1, ORDER)
         self.orders["status"] = CANCELLED

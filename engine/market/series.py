@@ -122,7 +122,7 @@ def read_only(values: NDArray[Any]) -> NDArray[Any]:
 
 @lru_cache(maxsize=32)
 def _column_index(names: tuple[str, ...]) -> pd.Index:
-    return pd.Index(names)
+    return pd.Index(names, dtype=object)  # pandas finds a column sooner among these than among Arrow's strings
 
 
 def datetimes(times: NDArray[np.int64]) -> Iterator[datetime]:

@@ -19,31 +19,23 @@ from engine.rl.settings import Width
 
 Floats = NDArray[np.float32]
 Values = NDArray[np.float64]
+Prices = pd.DataFrame | dict[str, Any]  # or its columns as arrays, which a paper run reads sooner at each bar
 
 MOST_SIGMAS = 10.0  # one wild bar must not push a network far from anything it was trained on
 _LEAST_VOLATILITY = 0.05  # as a share of the training bars', for stretches in which the price stands still
 _ROUNDING_NOISE = 1e-12
 
 
-def returns(bars: pd.DataFrame) -> Values:
+def returns(bars: Prices) -> Values:
     """log(close / previous close)."""
-    return _log_changes(*_prices(bars, "close"))
-
-
-def candles(bars: pd.DataFrame) -> Values:
-    """log(high / close), log(low / close) and log(close / previous close)."""
-    high, low, close = _prices(bars, "high", "low", "close")
-    return np.column_stack([np.log(high / close), np.log(low / close), _log_changes(close)])
-
-
-def _prices(bars: pd.DataFrame, *names: str) -> list[Values]:
-    """A paper run asks at every bar, so no Series is made."""
-    columns = dict(zip(bars.columns.tolist(), arrays_of(bars), strict=True))
-    return [np.asarray(columns[name]) for name in names]
-
-
-def _log_changes(close: Values) -> Values:
+    close = np.asarray(bars["close"])
     return np.concatenate([[np.nan], np.log(close[1:] / close[:-1])])[: len(close)]
+
+
+def candles(bars: Prices) -> Values:
+    """log(high / close), log(low / close) and log(close / previous close)."""
+    high, low, close = (np.asarray(bars[name]) for name in ("high", "low", "close"))
+    return np.column_stack([np.log(high / close), np.log(low / close), returns(bars)])
 
 
 def sigmoid_changes(bars: pd.DataFrame) -> Values:
@@ -129,23 +121,35 @@ class Observer:
 
     def unscaled(self, bars: pd.DataFrame) -> Values:
         """The same before they are standardised. Only the built-in features are known to be in units of return."""
-        volatility, parts = self.volatility(bars), []
+        prices = dict(zip(bars.columns.tolist(), arrays_of(bars), strict=True))
+        volatility, parts = self.volatility(prices), []
         for function in self.functions:
-            is_built_in = function in (returns, candles)
-            values = np.column_stack([function(bars) if is_built_in else evaluate(function, bars)])
-            parts.append(values / volatility[:, None] if is_built_in and self.spec.volatility_window else values)
+            if function is returns or function is candles:
+                values = np.column_stack([function(prices)])
+                parts.append(values / volatility[:, None] if self.spec.volatility_window else values)
+            else:
+                parts.append(evaluate(function, bars))
         return np.column_stack([*parts, volatility])
 
-    def volatility(self, bars: pd.DataFrame) -> Values:
+    def volatility(self, bars: Prices) -> Values:
         """The unit of θ and of rewards at each close. The training bars' stands in for returns before the first."""
-        usual, window = self.spec.volatility, self.spec.volatility_window
+        usual, window, count = self.spec.volatility, self.spec.volatility_window, len(bars["close"])
         if not window:
-            return np.full(len(bars), usual)
+            return np.full(count, usual)
         squares = np.concatenate([np.full(window, usual**2), returns(bars)[1:] ** 2])
-        # Not a running sum, whose rounding would depend on how much history there is.
-        variance = np.convolve(squares, np.full(window, 1 / window), "valid")[: len(bars)]
+        variance = _window_sums(squares, window)[:count] / window
         volatility: Values = np.maximum(np.sqrt(variance), _LEAST_VOLATILITY * usual)
         return volatility
+
+
+def _window_sums(values: Values, window: int) -> Values:
+    """From those of half the window. A running sum's rounding would depend on how much history there is."""
+    if window == 1:
+        return values
+    half = window // 2
+    halves = _window_sums(values, half)
+    sums = halves[:-half] + halves[half:]
+    return sums[:-1] + values[window - 1 :] if window % 2 else sums
 
 
 def as_known(function: Callable[[pd.DataFrame], NDArray[Any]], series: BarSeries) -> NDArray[Any]:
