@@ -19,7 +19,7 @@ def is_allowed(choice: int, position: float, by_unit: bool) -> bool:
 
 
 def limit_price(close: float, theta: float) -> float:
-    return close * math.exp(min(max(theta, -MAX_THETA), MAX_THETA))
+    return close * math.exp(math.copysign(MAX_THETA, theta) if abs(theta) > MAX_THETA else theta)
 
 
 def fit_weights(weights: Any, bounds: Any) -> None:

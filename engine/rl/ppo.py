@@ -58,8 +58,9 @@ class LimitActions:
         held, acted, thetas = actions.T
         odds, mean, log_sigma = self._allowed_side(outputs, held, log_sigmas, temperature)
         # Written out, since torch's distributions would slow each gradient step by a twentieth.
-        density = -0.5 * ((thetas - mean) * torch.exp(-log_sigma)).square() - (log_sigma + _LOG_ROOT_TWO_PI)
-        chances: Tensor = logsigmoid(odds * ((2 * acted - 1) / temperature)) + acted * density
+        scaled = (thetas - mean) / log_sigma.exp()
+        surprise = log_sigma.addcmul(scaled, scaled, value=0.5) + _LOG_ROOT_TWO_PI
+        chances: Tensor = logsigmoid(odds * ((acted - 0.5) * (2 / temperature))).addcmul(acted, surprise, value=-1)
         return chances
 
     def entropy(self, outputs: Tensor, actions: Tensor, log_sigmas: Tensor, temperature: float) -> Tensor:
@@ -71,9 +72,9 @@ class LimitActions:
 
     def _allowed_side(self, outputs: Tensor, held: Tensor, log_sigmas: Tensor, temperature: float) -> list[Tensor]:
         """The log-odds, θ's mean and its log σ: a sell's where a position is held, and a buy's elsewhere."""
-        buy_odds, buy_mean, sell_odds, sell_mean = outputs.T.contiguous().unbind()
-        buy_sigma, sell_sigma = (log_sigmas + math.log(temperature)).unbind()
-        return [buy_odds.lerp(sell_odds, held), buy_mean.lerp(sell_mean, held), buy_sigma.lerp(sell_sigma, held)]
+        side = held.long()
+        odds, mean = outputs.view(-1, 2, 2).gather(1, side.view(-1, 1, 1).expand(-1, 1, 2)).view(-1, 2).unbind(1)
+        return [odds, mean, (log_sigmas + math.log(temperature)).gather(0, side)]
 
 
 class WeightActions:
@@ -109,6 +110,7 @@ class Rollout(NamedTuple):
     actions: Tensor
     log_probabilities: Tensor
     advantages: Tensor
+    most_gain: Tensor  # the advantage times the ratio at which PPO clips it
     returns: Tensor
 
 
@@ -208,7 +210,8 @@ class Ppo(Learner):
             chances = self.actions.log_probability(*drawn)
             figures = {"reward": float(rewards.mean()), "entropy": self.actions.entropy(*drawn).mean().item()}
         seen = seen.bfloat16() if self._mixed else seen
-        return Rollout(seen, taken, chances, self._rows(standard), self._rows(estimates + values)), figures
+        targets = (standard, standard + settings.clip * np.abs(standard), estimates + values)
+        return Rollout(seen, taken, chances, *map(self._rows, targets)), figures
 
     def _update(self, rollout: Rollout, lr: float) -> Figures:
         settings = self.settings
@@ -220,8 +223,8 @@ class Ppo(Learner):
                 drawn = (self.network(batch.observations), batch.actions, self.log_sigmas, self.temperature)
                 log_ratio = self.actions.log_probability(*drawn) - batch.log_probabilities
                 ratio = log_ratio.exp()
-                clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
-                gain = torch.minimum(ratio * batch.advantages, clipped * batch.advantages).mean()
+                # The lesser of the gain and the clipped gain is a clamp on one side, which has a cheaper gradient.
+                gain = (ratio * batch.advantages).clamp(max=batch.most_gain).mean()
                 loss = _VALUE_WEIGHT * mse_loss(self.critic(batch.observations).squeeze(1), batch.returns) - gain
                 if settings.entropy_bonus:
                     loss = loss - settings.entropy_bonus * self.actions.entropy(*drawn).mean()
