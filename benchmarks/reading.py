@@ -57,7 +57,7 @@ def _compare(workload: str, path: Path) -> Comparison:
     count = len(load_bars(path))
     ours = cpu_seconds(partial(load_bars, path))
     peer = cpu_seconds(partial(pd.read_csv, path, index_col=0, parse_dates=True))
-    return Comparison(workload, "bars/s", count / ours, {"pandas.read_csv": count / peer}, target=5)
+    return Comparison(workload, "bars/s", count / ours, {"pandas.read_csv": count / peer}, target=10)
 
 
 def show_scaling() -> None:

@@ -17,7 +17,6 @@ from engine.core.parameters import parameter_types
 from engine.core.strategy import Strategy
 from engine.core.tables import address_of
 from engine.kernel.records import dtype_of
-from engine.kernel.requests import NEEDS_ROOM
 from engine.market.series import FIELDS, as_datetime
 
 if TYPE_CHECKING:
@@ -262,10 +261,8 @@ class Runner:
             return handles.HOST_FAILED
 
     def call_again(self, outcome: int, action: int, slot: int) -> int:
-        if outcome != NEEDS_ROOM:
-            raise self.broker.refusal(outcome, slot)
         self.broker.now = self.run.now
-        return self.broker.call(action, slot)
+        return self.broker.recover(outcome, action, slot)
 
     def find_symbol(self, symbol: str) -> int:
         return self.broker.slots.get(symbol, -1)

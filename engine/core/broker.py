@@ -22,6 +22,7 @@ from engine.kernel.book import newest_open, older_open
 from engine.kernel.records import dtype_of
 from engine.kernel.requests import NEEDS_ROOM
 from engine.kernel.state import BY_STRATEGY, FOREVER, NEVER, Target
+from engine.kernel.step import STEP
 from engine.market.series import FIELDS, BarSeries
 from engine.market.tape import Tape
 from engine.market.timeframes import DAY
@@ -147,8 +148,10 @@ class Broker:
     def match(self) -> None:
         """Match the orders against every timestamp through `now`."""
         # `call`, spelled out: this runs on most bars.
-        wake = self.compiled_call(self.address, step.STEP, self.now, 0) if self.compiled_call else NEEDS_ROOM
-        self.wake = wake if wake >= 0 else self.call(step.STEP)
+        compiled_call = self.compiled_call
+        self.wake = wake = compiled_call(self.address, STEP, self.now, 0) if compiled_call is not None else NEEDS_ROOM
+        if wake < 0:
+            self.wake = self.call(STEP)
 
     def follow(self, sizing: int, steps: NDArray[Any], slots: NDArray[Any], amounts: NDArray[Any], last: int) -> None:
         """Trade through step `last`, setting each target after its step. They come in the order of those steps."""
@@ -166,12 +169,15 @@ class Broker:
 
     def call(self, action: int, slot: int = 0) -> int:
         """Do one of `engine.kernel.step`'s actions at `now`, with the arguments in `request`."""
-        if self.compiled_call:
-            outcome = self.compiled_call(self.address, action, self.now, slot)
+        compiled_call = self.compiled_call  # Python calls a local sooner than an attribute
+        if compiled_call is not None:
+            outcome = compiled_call(self.address, action, self.now, slot)
         else:
             outcome = self._interpret(action, slot)
-        if outcome >= 0:
-            return outcome
+        return outcome if outcome >= 0 else self.recover(outcome, action, slot)
+
+    def recover(self, outcome: int, action: int, slot: int) -> int:
+        """After a call that failed: raise its mistake, or make the room that it needs and call again."""
         if outcome != NEEDS_ROOM:
             raise self.refusal(outcome, slot)
         self.make_room()
@@ -355,7 +361,7 @@ class Broker:
     def ledger(self, first_step: int | None = None) -> Ledger:
         """The record through `now`. It shares the broker's tables, so take another after more trading."""
         account, tables = self.account, self.tables
-        self.call(step.STEP)
+        self.call(STEP)
         # Marked afresh, so that it equals the equity curve's last value to the bit. Later reads keep their own marks.
         marks = bytes(account)
         account.marked_step = NEVER

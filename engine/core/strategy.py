@@ -94,7 +94,11 @@ def _order_method(name: str, action: int, doc: str) -> OrderMethod:
             others |= {"qty": qty, "weight": weight, "limit": limit, "stop": stop, "good_for": good_for}
         if others:
             broker.ask(name, others)
-        order_id = broker.call(action, slot)
+        compiled_call = broker.compiled_call
+        if compiled_call is None:
+            order_id = broker.call(action, slot)
+        elif (order_id := compiled_call(broker.address, action, broker.now, slot)) < 0:
+            order_id = broker.recover(order_id, action, slot)
         broker.wake = 0
         order = broker.handles[order_id] = Order(broker.tables, order_id)
         return order

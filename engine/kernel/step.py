@@ -30,7 +30,7 @@ from engine.kernel.path import DOWN, UP, first_reached, match_range
 from engine.kernel.requests import NEEDS_ROOM, amend, cancel, protect, request_target, submit, target
 from engine.kernel.state import AT_OPEN, BUY, EXPIRED, FOREVER, NEVER, SELL, TIME_RAN_OUT, Asset, Columns, State
 
-# What `call` can do. STEP and FOLLOW return the next step that has something to do.
+# What `call` can do. STEP and FOLLOW return the next step that has something to do, or the tape's length.
 STEP: Final = 0  # match every timestamp through `now`
 FOLLOW: Final = 1  # the same, setting the plan's targets on the way
 PLACE_BUY: Final = 2
@@ -58,7 +58,7 @@ def call(state: State, action: int, now: int, slot: int) -> int:
     if state.account.step < now and not advance(state, now):
         return NEEDS_ROOM
     if action <= FOLLOW:
-        return next_busy_step(state)
+        return min(next_busy_step(state), state.timeline.length)
     if not has_room(state):
         return NEEDS_ROOM
     asset = state.assets[slot]
