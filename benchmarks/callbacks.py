@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stderr
 from io import StringIO
-from typing import NamedTuple
+from unittest.mock import patch
 
 os.environ["RAPTORBT_NO_VERSION_CHECK"] = "1"  # or importing it makes a network request
 
@@ -18,17 +18,13 @@ import pandas as pd
 import raptorbt
 from raptorbt.strategy import orders
 
-from benchmarks.harness import Comparison, check_alike, cpu_seconds, report, seeded_bars
+from benchmarks.harness import Comparison, check_alike, race, report, seeded_bars
 from engine import Bar, Strategy, run
+from engine.core import runtime
 
 BARS = 100_000
 CASH, FEE, OFFSET = 100_000.0, 0.0005, 0.0005
 TOLERANCE = 0.01  # in the number of trades: peers start a bar later, or close the last position themselves
-
-
-class Measured(NamedTuple):
-    rate: float  # bars a second
-    trades: int
 
 
 def sma_spread(close: pd.Series) -> pd.Series:
@@ -135,37 +131,33 @@ def run_backtesting_py(strategy: type, bars: pd.DataFrame) -> int:
         return backtesting.Backtest(bars, strategy, cash=CASH, commission=FEE).run()["# Trades"]
 
 
-def measure_peers(raptor: Callable[[], raptorbt.Strategy], theirs: type, bars: pd.DataFrame) -> dict[str, Measured]:
+def compare(
+    workload: str, target: float, bars: pd.DataFrame, ours: type, raptor: Callable, theirs: type, **broker
+) -> Comparison:
     columns, titled = raptor_columns(bars), bars.rename(columns=str.title)
-    return {
-        "raptorbt": measure(lambda: run_raptor(raptor(), columns), len(bars)),
-        "backtesting.py": measure(lambda: run_backtesting_py(theirs, titled), len(bars)),
+    peers = {
+        "raptorbt": (len(bars), lambda: run_raptor(raptor(), columns)),
+        "backtesting.py": (len(bars), lambda: run_backtesting_py(theirs, titled)),
     }
 
+    def trades() -> int:
+        return run(bars, ours(), cash=CASH, **broker).summary["trades"]
 
-def measure(work: Callable[[], int], bars: int) -> Measured:
-    trades = []
-    seconds = cpu_seconds(lambda: trades.append(work()))
-    return Measured(bars / seconds, trades[-1])
-
-
-def compare(
-    workload: str, target: float, ours: type, peers: dict[str, Measured], bars: pd.DataFrame, **broker
-) -> Comparison:
-    own = measure(lambda: run(bars, ours(), cash=CASH, **broker).summary["trades"], len(bars))
-    for name, peer in peers.items():
-        check_alike(f"{workload}, trades beside {name}", own.trades, peer.trades, TOLERANCE)
-    return Comparison(workload, "bars/s", own.rate, {name: peer.rate for name, peer in peers.items()}, target)
+    for name, (_, peer_trades) in peers.items():
+        check_alike(f"{workload}, trades beside {name}", trades(), peer_trades(), TOLERANCE)
+    return race(workload, "bars/s", target, (len(bars), trades), peers)
 
 
 def comparisons(count: int = BARS) -> Iterator[Comparison]:
     bars = seeded_bars(count)
-    yield compare("Idle callback", 2.5, Idle, measure_peers(RaptorIdle, PyIdle, bars), bars)
-    crossing = measure_peers(lambda: RaptorCross(bars["close"]), PyCross, bars)
-    yield compare("SMA cross in a callback", 2, Cross, crossing, bars)
-    quoting = measure_peers(RaptorQuote, PyQuote, bars)
-    yield compare("A limit order on every bar", 8, Quote, quoting, bars)
-    yield compare("The same with allow_short", 8, Quote, quoting, bars, allow_short=True)
+    crosses = (Cross, lambda: RaptorCross(bars["close"]), PyCross)
+    with patch.object(runtime, "compiling_pays", lambda *progress: False):
+        yield compare("SMA cross, interpreted as in a process's first short run", 2, bars, *crosses)
+    runtime.compiled_call()
+    yield compare("Idle callback", 2.5, bars, Idle, RaptorIdle, PyIdle)
+    yield compare("SMA cross in a callback", 2, bars, *crosses)
+    yield compare("A limit order on every bar", 8, bars, Quote, RaptorQuote, PyQuote)
+    yield compare("The same with allow_short", 8, bars, Quote, RaptorQuote, PyQuote, allow_short=True)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from vectorbt.portfolio import nb
 from vectorbt.portfolio.enums import NoOrder
 
 from benchmarks.callbacks import CASH, FEE, OFFSET, Quote, sma_spread
-from benchmarks.harness import Comparison, check_alike, cpu_seconds, report, seeded_bars
+from benchmarks.harness import Comparison, check_alike, race, report, seeded_bars
 from engine import Bar, Strategy, VectorStrategy, run
 
 BARS = 500_000
@@ -82,8 +82,8 @@ def compare(workload: str, target: float, bars: int, ours, theirs, tolerance: fl
     result, portfolio = ours(), theirs()
     check_alike(workload, len(result.fills), len(portfolio.order_records), tolerance)
     check_alike(workload, result.final_equity, float(portfolio.final_value()), max(tolerance / 10, 1e-9))
-    peer = bars / cpu_seconds(lambda: theirs().final_value())
-    return Comparison(workload, "bars/s", bars / cpu_seconds(lambda: ours().final_equity), {"vectorbt": peer}, target)
+    peers = {"vectorbt": (bars, lambda: theirs().final_value())}
+    return race(workload, "bars/s", target, (bars, lambda: ours().final_equity), peers)
 
 
 def callbacks(count: int = BARS) -> Iterator[Comparison]:

@@ -13,6 +13,8 @@ import pandas as pd
 # Other people's market data is not part of the repository.
 MARKET_DATA = Path(os.environ.get("CANDLEBUS_MARKET_DATA", Path(__file__).resolve().parents[2] / "shared/data/market"))
 
+Entrant = tuple[int, Callable[[], object]]  # how many units one call of the function handles
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -38,6 +40,14 @@ def cpu_seconds(work: Callable[[], object], repeats: int = 3) -> float:
         work()
         best = min(best, time.process_time() - start)
     return best
+
+
+def race(workload: str, unit: str, target: float, ours: Entrant, peers: dict[str, Entrant]) -> Comparison:
+    """They take turns, since a shared machine's speed drifts by the minute. Each keeps its best of six runs."""
+    entrants = [ours, *peers.values()]
+    rounds = [[count / cpu_seconds(work, 2) for count, work in entrants] for _ in range(3)]
+    own, *others = np.max(rounds, axis=0).tolist()
+    return Comparison(workload, unit, own, dict(zip(peers, others, strict=True)), target)
 
 
 def check_alike(workload: str, ours: float, theirs: float, tolerance: float) -> None:

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv
 
-from benchmarks.harness import MARKET_DATA, Comparison, cpu_seconds, report, seeded_bars
+from benchmarks.harness import MARKET_DATA, Comparison, cpu_seconds, race, report, seeded_bars
 from engine.data.frames import as_frames
 from engine.data.load import load_bars
 
@@ -48,16 +48,15 @@ def comparisons() -> Iterator[Comparison]:
             path.write_bytes(pa.input_stream(real).read())
         else:
             write_minutes(path, YEAR)
-        yield _compare("Reading a year of one-minute bars from CSV", path)
+        yield _compare("Reading a year of one-minute bars from CSV", path, 10)
         if real.is_file():
-            yield _compare("The same file, gzipped", real)
+            yield _compare("The same file, gzipped", real, 2)
 
 
-def _compare(workload: str, path: Path) -> Comparison:
+def _compare(workload: str, path: Path, target: float) -> Comparison:
     count = len(load_bars(path))
-    ours = cpu_seconds(partial(load_bars, path))
-    peer = cpu_seconds(partial(pd.read_csv, path, index_col=0, parse_dates=True))
-    return Comparison(workload, "bars/s", count / ours, {"pandas.read_csv": count / peer}, target=10)
+    peers = {"pandas.read_csv": (count, partial(pd.read_csv, path, index_col=0, parse_dates=True))}
+    return race(workload, "bars/s", target, (count, partial(load_bars, path)), peers)
 
 
 def show_scaling() -> None:

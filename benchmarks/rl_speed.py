@@ -18,7 +18,7 @@ from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.vec_env import DummyVecEnv
 from threadpoolctl import threadpool_limits
 
-from benchmarks.harness import Comparison, cpu_seconds, report, seeded_bars
+from benchmarks.harness import Comparison, race, report, seeded_bars
 from engine import load_strategy, run
 from engine.core.settings import BrokerSettings
 from engine.market.tape import Tape
@@ -79,18 +79,20 @@ def stepping(workload: str, trainer: Learner, actions: list[tuple[np.ndarray, ..
         for action in peer_actions:
             peer.step(action)
 
-    peers = {"gym-anytrading": len(peer_actions) / cpu_seconds(theirs)}
-    return Comparison(workload, "steps/s", len(actions) * ENVS / cpu_seconds(ours), peers, target)
+    peers = {"gym-anytrading": (len(peer_actions), theirs)}
+    return race(workload, "steps/s", target, (len(actions) * ENVS, ours), peers)
 
 
 def ppo_training() -> Comparison:
     steps, ours = ENVS * ROLLOUT, learner(PPO_SETTINGS)
     envs = DummyVecEnv([lambda: peer_env(PPO_WINDOW)] * ENVS)
     peer = PPO("MlpPolicy", envs, n_steps=ROLLOUT, batch_size=1024, n_epochs=5, policy_kwargs=PPO_NETWORK, seed=0)
-    peers = {"Stable-Baselines3": steps / cpu_seconds(lambda: peer.learn(steps, reset_num_timesteps=False))}
-    return Comparison(
-        "PPO end to end", "steps/s", steps / cpu_seconds(lambda: ours.learn(ours.steps + steps)), peers, 2.5
-    )
+    return training("PPO end to end", 2.5, steps, ours, peer)
+
+
+def training(workload: str, target: float, steps: int, ours: Learner, peer: PPO | DQN) -> Comparison:
+    peers = {"Stable-Baselines3": (steps, lambda: peer.learn(steps, reset_num_timesteps=False))}
+    return race(workload, "steps/s", target, (steps, lambda: ours.learn(ours.steps + steps)), peers)
 
 
 def dqn_training() -> Comparison:
@@ -103,9 +105,7 @@ def dqn_training() -> Comparison:
     # Past the first steps, on which neither trains.
     ours.learn(100)
     peer.learn(100)
-    peers = {"Stable-Baselines3": steps / cpu_seconds(lambda: peer.learn(steps, reset_num_timesteps=False))}
-    rate = steps / cpu_seconds(lambda: ours.learn(ours.steps + steps))
-    return Comparison("DQN, a gradient step per env step", "steps/s", rate, peers, 3)
+    return training("DQN, a gradient step per env step", 3, steps, ours, peer)
 
 
 def policy_backtest() -> Comparison:
@@ -123,10 +123,9 @@ def policy_backtest() -> Comparison:
         settings = replace(PPO_SETTINGS, steps=ENVS * ROLLOUT)
         train("ppo", settings, Tape.of({"walk": BARS}), free, range(len(BARS)), range(0), 0, model)
         orders = len(run(BARS, load_strategy("ppo_limit", model=model)).ledger.orders)
-        seconds = cpu_seconds(lambda: run(BARS, load_strategy("ppo_limit", model=model)).final_equity)
-    peers = {"Stable-Baselines3": peer_steps / cpu_seconds(theirs)}
-    workload = f"A trained policy over bars, with an order on {orders / len(BARS):.0%} of them"
-    return Comparison(workload, "bars/s", len(BARS) / seconds, peers, 20)
+        workload = f"A trained policy over bars, with an order on {orders / len(BARS):.0%} of them"
+        ours = (len(BARS), lambda: run(BARS, load_strategy("ppo_limit", model=model)).final_equity)
+        return race(workload, "bars/s", 20, ours, {"Stable-Baselines3": (peer_steps, theirs)})
 
 
 WORKLOADS = {

@@ -7,7 +7,7 @@ import pandas as pd
 import vectorbt
 
 from benchmarks.callbacks import CASH, FEE, TOLERANCE, raptor_columns, raptorbt, sma_spread
-from benchmarks.harness import Comparison, check_alike, cpu_seconds, report, seeded_bars
+from benchmarks.harness import Comparison, check_alike, race, report, seeded_bars
 from engine import Result, VectorStrategy, run
 
 BARS = 500_000
@@ -50,12 +50,11 @@ def comparisons() -> Iterator[Comparison]:
     workload = "SMA cross as ready signals"
     check_alike(workload, ours().final_equity, with_vectorbt(), 1e-9)
     check_alike(workload, ours().summary["trades"], with_raptorbt(), TOLERANCE)
-    peers = {"vectorbt": BARS / cpu_seconds(with_vectorbt), "raptorbt": BARS / cpu_seconds(with_raptorbt)}
-    rate = BARS / cpu_seconds(lambda: ours().final_equity)
-    yield Comparison(workload, "bars/s", rate, peers, 2)
-    unread = [ours() for _ in range(3)]  # a result keeps its summary
-    summary_rate = BARS / cpu_seconds(lambda: unread.pop().summary, len(unread))
-    yield Comparison("Its summary, beside the run itself", "bars/s", summary_rate, {"the run": rate}, 1)
+    peers = {"vectorbt": (BARS, with_vectorbt), "raptorbt": (BARS, with_raptorbt)}
+    yield race(workload, "bars/s", 2, (BARS, lambda: ours().final_equity), peers)
+    unread = [ours() for _ in range(6)]  # a result keeps its summary
+    the_run = {"the run": (BARS, lambda: ours().final_equity)}
+    yield race("Its summary, beside the run itself", "bars/s", 1, (BARS, lambda: unread.pop().summary), the_run)
 
 
 if __name__ == "__main__":
