@@ -19,7 +19,7 @@ _SPLIT_TOLERANCE = 0.04  # for the market's own move that night
 
 def warnings(figures: Mapping[str, Any], tape: Tape, ledger: Ledger, curves: Curves) -> Iterator[str]:
     """The gravest first."""
-    causes = np.ascontiguousarray(ledger.orders["cause"])
+    causes = ledger.causes
     if figures["wiped_out"]:
         yield f"The account was wiped out on the bar of {figures['wiped_out']}, and stopped trading."
     yield from split_warnings(tape, ledger, curves, "was held")

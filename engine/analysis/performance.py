@@ -349,7 +349,7 @@ class Performance:
             "fills": len(ledger.fills),
             "orders": len(ledger.orders),
             "rejected": int(np.count_nonzero(ledger.orders["status"] == REJECTED)),
-            "forced_exits": int(np.count_nonzero(ledger.orders["cause"] == MARGIN_CALL)),
+            "forced_exits": int(np.count_nonzero(ledger.causes == MARGIN_CALL)),
             "trades": len(pnl),
             "win_rate": ratio(int(np.count_nonzero(pnl > 0)), len(pnl)),
             "profit_factor": ratio(total_of(np.maximum(pnl, 0.0)), -total_of(np.minimum(pnl, 0.0))),

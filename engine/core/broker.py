@@ -21,7 +21,7 @@ from engine.kernel.accounting import bars_held, basis, equity, free_cash, open_p
 from engine.kernel.book import newest_open, older_open
 from engine.kernel.records import dtype_of
 from engine.kernel.requests import NEEDS_ROOM
-from engine.kernel.state import BY_STRATEGY, FOREVER, NEVER, Target
+from engine.kernel.state import BY_STRATEGY, FOREVER, NEVER, OPEN, Target
 from engine.kernel.step import STEP
 from engine.market.series import FIELDS, BarSeries
 from engine.market.tape import Tape
@@ -55,7 +55,8 @@ class Broker:
         # The driver moves `now`. It need not call `match` before `wake`: any call catches up first.
         self.now = first_step - 1
         self.wake = 0
-        self.handles: dict[int, Order] = {}  # so that an order is always the same object
+        self.handles: dict[int, Order] = {}  # so that an open order is always the same object
+        self.prune_at = 1024  # an order's id
         self.uses_sessions = False
         self._sessions_checked: set[str] = set()
         self.take_bars()
@@ -65,13 +66,15 @@ class Broker:
     def _attach(self) -> None:
         self.state, self.address = self.tables.state, self.tables.address
         self.account, self.request = self.state.account, self.state.request
+        self.request_numbers = memoryview(self.request).cast("B").cast("d")  # quicker to write than by field
         self.tables.point("timeline", "event_steps", _NO_EVENTS)
         self._buffers: list[object] = []
         self._prices: list[list[NDArray[Any]]] = []
         self.compiled_call = runtime.compiled_call() if runtime.is_loaded() else None
 
     def __getstate__(self) -> dict[str, Any]:
-        attached = ("state", "address", "account", "request", "compiled_call", "_shown", "_buffers", "_prices")
+        views = ("state", "address", "account", "request", "request_numbers")
+        attached = (*views, "compiled_call", "_shown", "_buffers", "_prices")
         return {name: value for name, value in vars(self).items() if name not in attached}
 
     def __setstate__(self, values: dict[str, Any]) -> None:
@@ -220,6 +223,12 @@ class Broker:
         if order_id not in self.handles:
             self.handles[order_id] = Order(self.tables, order_id)
         return self.handles[order_id]
+
+    def prune_handles(self) -> None:
+        """Let go of the ended orders' objects, so that new ones reuse memory that is still in the processor's cache."""
+        ids = np.fromiter(self.handles, np.intp)
+        self.handles = {one: self.handles[one] for one in ids[self.tables.orders["status"][ids] == OPEN].tolist()}
+        self.prune_at = self.account.order_count + 1024 + 8 * len(self.handles)
 
     def target(
         self, slot: int, qty: Any = None, weight: Any = None, at: str | None = None, tag: str = ""

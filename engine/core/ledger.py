@@ -39,6 +39,11 @@ class Ledger:
     def fills(self) -> NDArray[np.void]:
         return self.entries if not self.entries["kind"].any() else self.entries_of(FILL)
 
+    @cached_property
+    def causes(self) -> NDArray[np.int8]:
+        """Each order's, gathered once, since the table may be far larger than the processor's cache."""
+        return np.ascontiguousarray(self.orders["cause"])
+
     def entries_of(self, kind: int) -> NDArray[np.void]:
         entries: NDArray[np.void] = self.entries[self.entries["kind"] == kind]
         return entries

@@ -17,6 +17,7 @@ from engine.core.lookahead import BarFunction
 from engine.core.orders import Order, Trade
 from engine.core.parameters import Required, checked_parameters, parameter_types
 from engine.errors import did_you_mean
+from engine.kernel.state import Request
 from engine.kernel.step import AMEND, PLACE_BUY, PLACE_SELL, PROTECT
 from engine.market.series import Bar, as_datetime
 
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
     from engine.core.trader import RunInfo, Symbols, Trader
 
 T = TypeVar("T")
+_QTY, _WEIGHT, _LIMIT, _STOP, _GOOD_FOR = (
+    getattr(Request, name).offset // 8 for name in ("qty", "weight", "limit", "stop", "good_for")
+)
 
 
 class Read(Generic[T]):
@@ -76,21 +80,21 @@ def _order_method(name: str, action: int, doc: str) -> OrderMethod:
     ) -> Order:
         broker = strategy._broker
         slot = strategy._focus.cursor.slot if symbol is None else strategy._slot(symbol)
-        request = broker.request
+        numbers = broker.request_numbers
         try:
             if qty is not None:
-                request.qty = qty
+                numbers[_QTY] = qty
             if weight is not None:
-                request.weight = weight
+                numbers[_WEIGHT] = weight
             if limit is not None:
-                request.limit = limit
+                numbers[_LIMIT] = limit
             if stop is not None:
-                request.stop = stop
+                numbers[_STOP] = stop
             if type(good_for) is int:
-                request.good_for = good_for
+                numbers[_GOOD_FOR] = good_for
             elif good_for is not None:
                 others["good_for"] = good_for
-        except (TypeError, OverflowError):
+        except (TypeError, ValueError):
             others |= {"qty": qty, "weight": weight, "limit": limit, "stop": stop, "good_for": good_for}
         if others:
             broker.ask(name, others)
@@ -100,6 +104,8 @@ def _order_method(name: str, action: int, doc: str) -> OrderMethod:
         elif (order_id := compiled_call(broker.address, action, broker.now, slot)) < 0:
             order_id = broker.recover(order_id, action, slot)
         broker.wake = 0
+        if order_id >= broker.prune_at:
+            broker.prune_handles()
         order = broker.handles[order_id] = Order(broker.tables, order_id)
         return order
 

@@ -263,3 +263,20 @@ def test_the_rest_of_a_triggered_stop_can_be_amended():
         100  101  99  100  20  | buy 1 at 100  |
     """
     check(table, reserve=True, max_volume_share=0.1)
+
+
+def test_an_open_order_stays_the_same_object_through_thousands_of_others():
+    class Busy(Strategy):
+        standing = None
+
+        def on_bar(self, bar):
+            self.standing = self.standing or self.buy(1, limit=bar.close / 100)
+            self.buy(1, limit=bar.close / 50, good_for=1)
+
+        def on_stop(self):
+            self.oldest = self.orders[0]
+
+    strategy = Busy()
+    run(random_bars(0, 3000), strategy)
+
+    assert strategy.oldest is strategy.standing
