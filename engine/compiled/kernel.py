@@ -9,9 +9,9 @@ import llvmlite.binding
 from numba import types
 
 import engine.kernel
-from engine.compiled.functions import Options, helper, overload
+from engine.compiled.functions import Options, helper
 from engine.compiled.jit import compile_cached, functions_of
-from engine.compiled.records import RecordType, pointer_at, prefetch
+from engine.compiled.records import RecordType, pointer_at
 from engine.kernel import state, step
 
 _SYMBOL = "candlebus_kernel"
@@ -43,19 +43,10 @@ def _declare(function: Any) -> None:
     helper(function, Options(function.__name__ not in _APART, raises=False, signature=signature))
 
 
-@overload(step.expect_bar, Options(raises=False))
-def _prefetcher(columns: Any, row: Any) -> Any:
-    def fetch(columns: Any, row: Any) -> None:
-        for prices in (columns.open, columns.high, columns.low, columns.close):
-            prefetch(prices, row)
-
-    return fetch
-
-
 for _module in pkgutil.iter_modules(engine.kernel.__path__, "engine.kernel."):
     if _module.name != "engine.kernel.records":
         for _function in functions_of(importlib.import_module(_module.name)):
-            if _function not in (step.call, step.expect_bar):
+            if _function is not step.call:
                 _declare(_function)
 
 STATE = RecordType(state.State)

@@ -25,10 +25,11 @@ from numba.extending import (
     unbox,
 )
 
-from engine.kernel.records import clear
+from engine.kernel.records import clear, prefetch
 
 _BYTE = ir.IntType(8)
 _WORD = ir.IntType(64)
+_CACHE_LINE = 64
 _OWN_TYPES: dict[Any, Any] = {}
 
 
@@ -159,14 +160,29 @@ def _set_item(context: Any, builder: Any, signature: Any, arguments: Any) -> Any
     return context.get_dummy_value()
 
 
-@type_callable(clear)
-def _type_clear(context: Any) -> Any:
-    return lambda record: types.none
+type_callable(clear)(lambda context: lambda record: types.none)
+type_callable(prefetch)(lambda context: lambda items, index: types.none)
 
 
 @lower_builtin(clear, RecordType)
 def _clear(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     cgutils.memset(builder, arguments[0], _WORD(ctypes.sizeof(signature.args[0].kind)), 0)
+    return context.get_dummy_value()
+
+
+@lower_builtin(prefetch, types.Any, types.Integer)
+def _prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    items, (first, index) = signature.args[0], arguments
+    if isinstance(items, PointerType):
+        size = ctypes.sizeof(items.item)
+    else:
+        size, first = items.dtype.bitwidth // 8, context.make_array(items)(context, builder, first).data
+    address = builder.gep(builder.bitcast(first, _BYTE.as_pointer()), [builder.mul(index, _WORD(size))])
+    options = [ir.IntType(32)(value) for value in (0, 3, 1)]  # to read, into the nearest cache, as data
+    kind = ir.FunctionType(ir.VoidType(), [address.type, *(option.type for option in options)])
+    fetch = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+    for offset in range(0, size, _CACHE_LINE):
+        builder.call(fetch, [builder.gep(address, [_WORD(offset)]), *options])
     return context.get_dummy_value()
 
 
@@ -200,25 +216,6 @@ def pointer_at(kind: Any) -> Any:
         return PointerType(kind)(types.int64), lower
 
     return intrinsic(typer)
-
-
-@intrinsic
-def prefetch(context: Any, items: Any, index: Any) -> Any:
-    """Start loading an item of a pointer or an array that will be read soon. The index may be out of range."""
-
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first, place = arguments
-        if isinstance(items, PointerType):
-            place = builder.mul(place, _WORD(ctypes.sizeof(items.item)))
-        else:
-            first = context.make_array(items)(context, builder, first).data
-        address = builder.bitcast(builder.gep(first, [place]), _BYTE.as_pointer())
-        options = [ir.IntType(32)(value) for value in (0, 3, 1)]  # to read, into the nearest cache, as data
-        kind = ir.FunctionType(ir.VoidType(), [address.type, *(option.type for option in options)])
-        builder.call(builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind), [address, *options])
-        return context.get_dummy_value()
-
-    return types.none(items, types.int64), lower
 
 
 @intrinsic

@@ -12,7 +12,7 @@ from engine.kernel.step import room_needed
 
 STATE, ASSET, ORDER, ENTRY, MOVE, NOTICE, NODE = map(dtype_of, (State, Asset, Order, Entry, Move, Notice, Node))
 _BLANK_REQUEST = Request(**{name: ABSENT for name, hint in Request.__annotations__.items() if hint is float})
-_SPARE_ROWS = 256
+_SPARE_ROWS = 1024
 
 
 class Tables:

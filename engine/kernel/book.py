@@ -7,7 +7,7 @@ of trailing stops.
 from typing import Final
 
 from engine.kernel.heap import move, push, remove, top
-from engine.kernel.records import clear
+from engine.kernel.records import clear, prefetch
 from engine.kernel.state import (
     BUY,
     FOREVER,
@@ -58,6 +58,7 @@ def new_order(state: State, asset: Asset, side: int, sizing: int, amount: float)
     account.order_count += 1
     order = state.orders[account.order_count]
     clear(order)
+    prefetch(state.orders, account.order_count + 2)
     order.id = account.order_count
     order.slot = asset.slot
     order.step = account.step

@@ -42,6 +42,10 @@ def clear(one: Record) -> None:
     ctypes.memset(ctypes.byref(one), 0, ctypes.sizeof(one))
 
 
+def prefetch(items: Any, index: int) -> None:
+    """Compiled, it starts loading an item that is needed soon, from a pointer or an array. Any index is safe."""
+
+
 def _c_type(hint: Any) -> Any:
     return hint.__metadata__[0] if get_origin(hint) is Annotated else _SCALARS.get(hint, hint)
 

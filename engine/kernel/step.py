@@ -27,6 +27,7 @@ from engine.kernel.instrument import SLACK
 from engine.kernel.legs import move_trailing_stops
 from engine.kernel.margin import cancel_all, enforce_at_marks, margin_price, stop_if_wiped_out
 from engine.kernel.path import DOWN, UP, first_reached, match_range
+from engine.kernel.records import prefetch
 from engine.kernel.requests import NEEDS_ROOM, amend, cancel, protect, request_target, submit, target
 from engine.kernel.state import AT_OPEN, BUY, EXPIRED, FOREVER, NEVER, SELL, TIME_RAN_OUT, Asset, Columns, State
 
@@ -259,7 +260,11 @@ def turn_to(state: State, now: int) -> None:
 
 
 def expect_bar(columns: Columns, row: int) -> None:
-    """Compiled, it starts fetching the row's prices: waiting for memory takes longer than filling an order."""
+    """Waiting for a bar's prices to come from memory would take longer than filling an order."""
+    prefetch(columns.open, row)
+    prefetch(columns.high, row)
+    prefetch(columns.low, row)
+    prefetch(columns.close, row)
 
 
 def _last_row(asset: Asset, time: int, jump: int) -> int:

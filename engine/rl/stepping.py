@@ -9,12 +9,12 @@ from typing import Any, Final
 
 from engine.compiled.jit import jitable
 from engine.compiled.kernel import call
-from engine.compiled.records import copy_items, prefetch
+from engine.compiled.records import copy_items
 from engine.kernel.accounting import closing_equity
 from engine.kernel.book import end, forget_history, newest_open
 from engine.kernel.carry import is_delisted
 from engine.kernel.instrument import value_of
-from engine.kernel.records import Pointer, Record, record
+from engine.kernel.records import Pointer, Record, prefetch, record
 from engine.kernel.state import BY_STRATEGY, CANCELLED, FILL, NEVER, Account, Asset, LatestBar, Position, State
 from engine.kernel.step import FOLLOW, PLACE_BUY, PLACE_SELL, STEP, turn_to
 from engine.rl.actions import BUY, fit_weights, is_allowed, limit_price, share_of

@@ -2,7 +2,9 @@
 
 import pytest
 
+from engine import Strategy, run
 from tests.core.candle_tables import check, reasons
+from tests.core.helpers import random_bars
 
 
 def test_an_amended_order_keeps_its_id_and_its_legs():
@@ -277,6 +279,6 @@ def test_an_open_order_stays_the_same_object_through_thousands_of_others():
             self.oldest = self.orders[0]
 
     strategy = Busy()
-    run(random_bars(0, 3000), strategy)
+    run(random_bars(0, 3000, volatility=0.001), strategy)
 
     assert strategy.oldest is strategy.standing
