@@ -71,11 +71,11 @@ def comparison_notes(results: Sequence[Performance]) -> list[str]:
     main = longest(results)
     owners: dict[str, list[str]] = {}
     for result in results:
-        notes = [*result.summary["notes"], *result.finish_check()]
-        if len(result.times) and _dates(result) != _dates(main):
-            notes.append(f"Scored from {_dates(result)}. {_benchmark_made(result)}")
-        for note in notes:
+        for note in (*result.summary["notes"], *result.finish_check()):
             owners.setdefault(note, []).append(result.name)
+    for result in results:
+        if len(result.times) and _dates(result) != _dates(main):
+            owners.setdefault(f"Scored from {_dates(result)}. {_benchmark_made(result)}", []).append(result.name)
     routine = dict.fromkeys(note for note in main.tape.notes if len(owners.get(note, ())) == len(results))
     return [
         *(

@@ -76,6 +76,15 @@ def test_scoring_starts_after_the_warm_up(pair):
     assert f"Late: Scored from 2024-07-19 to 2025-02-03. Holding made {result.total_return:+.2%}" in text
 
 
+def test_one_strategys_rejections_come_before_anothers_dates(pair):
+    class Greedy(Hold):
+        def on_bar(self, bar):
+            self.buy(1e9)
+
+    text = comparison_text([run(pair["A"], Late), run(pair["A"], Greedy)])
+    assert text.index("Greedy: Orders rejected") < text.index("Late: Scored from")
+
+
 def test_scoring_starts_with_the_first_longer_bar():
     class Daily(Hold):
         timeframe = "1d"
