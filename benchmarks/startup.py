@@ -40,7 +40,7 @@ def comparisons() -> Iterator[Comparison]:
     for folder in ("engine", "strategies", "adapters"):  # as pip has done for the peer
         compileall.compile_dir(ROOT / folder, quiet=1)
     rounds = []
-    for _ in range(7):
+    for _ in range(21):
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "one.toml").write_text(CONFIG)
             rounds.append([wall_seconds(arguments, folder) for arguments in (OURS, THEIRS, OURS)])

@@ -35,7 +35,7 @@ def returns(bars: Prices) -> Values:
 def candles(bars: Prices) -> Values:
     """log(high / close), log(low / close) and log(close / previous close)."""
     high, low, close = (np.asarray(bars[name]) for name in ("high", "low", "close"))
-    return np.column_stack([np.log(high / close), np.log(low / close), returns(bars)])
+    return np.stack([np.log(high / close), np.log(low / close), returns(bars)]).T
 
 
 def sigmoid_changes(bars: pd.DataFrame) -> Values:
@@ -115,7 +115,9 @@ class Observer:
             )
         if spec.mean:
             for column, mean, deviation in zip(features.T, spec.mean, spec.deviation, strict=True):
-                ((column - mean) / deviation).clip(-MOST_SIGMAS, MOST_SIGMAS, out=column)
+                column -= mean
+                column /= deviation
+                column.clip(-MOST_SIGMAS, MOST_SIGMAS, out=column)
         features[~np.isfinite(features)] = 0.0
         return table
 
@@ -125,11 +127,12 @@ class Observer:
         volatility, parts = self.volatility(prices), []
         for function in self.functions:
             if function is returns or function is candles:
-                values = np.column_stack([function(prices)])
-                parts.append(values / volatility[:, None] if self.spec.volatility_window else values)
+                parts.append(function(prices).T)
+                if self.spec.volatility_window:
+                    parts[-1] /= volatility
             else:
-                parts.append(evaluate(function, bars))
-        return np.column_stack([*parts, volatility])
+                parts.append(evaluate(function, bars).T)
+        return np.vstack([*parts, volatility]).T  # stored by column, as it is computed and scaled
 
     def volatility(self, bars: Prices) -> Values:
         """The unit of θ and of rewards at each close. The training bars' stands in for returns before the first."""
@@ -173,7 +176,7 @@ def fit_observer(
         raise UserError("the training bars all have one return, so there is no volatility and nothing to learn")
     spec = replace(spec, volatility=volatility)
 
-    tables = [as_known(Observer(spec, functions).unscaled, series)[:, :-1] for series, _ in training]
+    tables = [as_known(Observer(spec, functions).unscaled, series)[:, :-1].copy() for series, _ in training]
     if len({table.shape[1] for table in tables}) > 1:
         raise UserError(f"{names} must give the same columns for every symbol")
     if not tables[0].shape[1]:
