@@ -73,7 +73,7 @@ class LimitActions:
     def _allowed_side(self, outputs: Tensor, held: Tensor, log_sigmas: Tensor, temperature: float) -> list[Tensor]:
         """The log-odds, θ's mean and its log σ: a sell's where a position is held, and a buy's elsewhere."""
         side = held.long()
-        odds, mean = outputs.view(-1, 2, 2).gather(1, side.view(-1, 1, 1).expand(-1, 1, 2)).view(-1, 2).unbind(1)
+        odds, mean = outputs.reshape(-1, 2, 2).gather(1, side[:, None, None].expand(-1, 1, 2)).squeeze(1).unbind(1)
         return [odds, mean, (log_sigmas + math.log(temperature)).gather(0, side)]
 
 

@@ -4,6 +4,8 @@ import json
 import re
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -14,6 +16,7 @@ import zmq
 from engine import monitor, paper
 from engine.errors import UserError
 from engine.live import addresses
+from engine.live.messages import WIRE_VERSION, Board, Heartbeat
 from tests.live.helpers import Project, journaled, wait_for
 from tests.live.leader import ANY_PORT, zeromq
 
@@ -125,6 +128,24 @@ def test_the_monitor_finds_the_run_and_prints_everything(project, lead, capfd):
     assert capfd.readouterr().out.splitlines() == [msgspec.json.encode(one).decode() for one in journaled(project.out)]
     leader.stack.close()
     assert addresses.running_folders() == []
+
+
+def test_the_monitor_waits_for_a_heartbeat_that_comes_after_many_messages(context, capfd):
+    live, replay = context.socket(zmq.XPUB), context.socket(zmq.ROUTER)
+    port, replay_port = (socket.bind_to_random_port("tcp://127.0.0.1") for socket in (live, replay))
+
+    def speak():
+        live.recv()  # the subscription
+        for _ in range(100):
+            live.send_multipart([b"bar", b"run", b"{}"])
+            time.sleep(0.002)
+        heartbeat = Heartbeat(WIRE_VERSION, 0, replay_port, Board(folder=""))
+        live.send_multipart([b"heartbeat", b"run", msgspec.json.encode(heartbeat)])
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(speak)
+        monitor.main([f"127.0.0.1:{port}", "--once"])
+    assert capfd.readouterr() == ("", "")
 
 
 def test_two_runs_take_a_default_port_each_and_a_chosen_one_must_be_free(project):
