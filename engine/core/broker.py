@@ -3,6 +3,7 @@
 Every rule is the kernel's, and so is the order of events inside a timestamp.
 """
 
+import ctypes
 from operator import is_not
 from typing import Any
 
@@ -31,7 +32,7 @@ TARGET = dtype_of(Target)
 NUMBERS = frozenset(mistakes.NUMBERS)
 WORDS = {"at": "close", "good_for": "day"}
 KEYWORDS = NUMBERS | {"at", "reduce_only", "post_only", "oco", "tag"}
-_NO_EVENTS = np.array([FOREVER], np.int64)
+_NO_EVENTS: Any = ctypes.pointer(ctypes.c_int64(FOREVER))
 
 
 class Broker:
@@ -67,7 +68,6 @@ class Broker:
         self.state, self.address = self.tables.state, self.tables.address
         self.account, self.request = self.state.account, self.state.request
         self.request_numbers = memoryview(self.request).cast("B").cast("d")  # quicker to write than by field
-        self.tables.point("timeline", "event_steps", _NO_EVENTS)
         self._buffers: list[object] = []
         self._prices: list[list[NDArray[Any]]] = []
         self.compiled_call = runtime.compiled_call() if runtime.is_loaded() else None
@@ -124,10 +124,13 @@ class Broker:
                 columns[name][slot] = self._address(values)
                 if name != "mark":
                     events.append(tape.times.searchsorted(series.times[np.abs(values) > 0]))
+        timeline = self.state.timeline
         if events:
             steps = np.unique(np.concatenate([*events, [FOREVER]]))
-            self.state.timeline.next_event = int(steps.searchsorted(self.account.step, "right"))
+            timeline.next_event = int(steps.searchsorted(self.account.step, "right"))
             self._show("event_steps", steps)
+        else:
+            timeline.next_event, timeline.event_steps = 0, _NO_EVENTS
 
     def use_sessions(self) -> None:
         """For orders at the close and day orders. Other runs are spared the calendar."""

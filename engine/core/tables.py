@@ -72,7 +72,7 @@ class Tables:
         self.link()
 
     def link(self) -> None:
-        """Point the state at these arrays. After its bytes have been overwritten, it points at another account's."""
+        """Point the state at these arrays."""
         state = self.state
         self._saved = np.empty(len(self.nodes), ORDER)
         self.point("trial", "saved", self._saved)

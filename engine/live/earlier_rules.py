@@ -21,6 +21,7 @@ from engine.kernel.sizing import size
 from engine.kernel.step import has_room, turn_to
 from engine.live import tapes
 from engine.live.messages import FillMessage, OrderMessage, Outcome
+from engine.market.series import EVENTS
 
 _KEPT_RULES = ("not_before", "interest_from", "listens_for", "tracks_changes", "has_periods")
 # The strategy's calls and the booking of fills end these orders again by themselves.
@@ -48,6 +49,8 @@ def change_settings(trader: Trader, settings: BrokerSettings) -> None:
         book.shelve(kernel, kernel.assets[order.slot], order, order.heap)  # its place depends on `epsilon`
     kernel.account.marked_step = state.NEVER
     kernel.timeline.cash_rate = None  # type: ignore[assignment]
+    for name in EVENTS:  # another `kind` reads other columns
+        broker.tables.assets["columns"][name] = 0
     broker.take_bars()
 
 
