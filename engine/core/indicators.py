@@ -87,8 +87,8 @@ class IndicatorValues:
             self.columns = [str(name) for name in output.columns]
         if splits == self._splits[slot]:
             check_extension(self.function, frame, old, values)
-        if len(values) > len(old) + 1 and needs_probes(values, self.series[place], slot, self.effort):
-            check_look_ahead(self.function, frame, values, len(old), slot, self.effort)
+        if len(values) > len(old) + 1 and needs_probes(values, self.series[place], place, self.effort):
+            check_look_ahead(self.function, frame, values, len(old), place, self.effort)
         self._outputs[slot], self._splits[slot] = values, splits
         return True
 

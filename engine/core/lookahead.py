@@ -76,9 +76,9 @@ def as_values(function: BarFunction, output: Any, index: pd.Index) -> NDArray[An
     return read_only(values)
 
 
-def needs_probes(values: NDArray[Any], series: BarSeries, slot: int, effort: Effort) -> bool:
+def needs_probes(values: NDArray[Any], series: BarSeries, place: int, effort: Effort) -> bool:
     """Not for one of the bars' own columns, once the first symbols' probes have tried how the function picks it."""
-    if slot < _THOROUGH_SYMBOLS or effort == "every_bar":
+    if place < _THOROUGH_SYMBOLS or effort == "every_bar":
         return True
     return not any(
         np.may_share_memory(values, column) and values.strides == column.strides
@@ -91,14 +91,17 @@ def check_look_ahead(
     bars: pd.DataFrame,
     values: NDArray[Any],
     first: int = 0,
-    slot: int = 0,
+    place: int = 0,
     effort: Effort = "thorough",
 ) -> None:
-    """Raise LookAheadError if `values`, from row `first` on, change with later bars. Every run pays for this."""
+    """Raise LookAheadError if `values`, from row `first` on, change with later bars. Every run pays for this.
+
+    `place` is the symbol's among those that the function is computed on.
+    """
     if effort == "every_bar":
         for row in range(first, len(bars) - 1):
             _try_probe(function, bars, values, Probe(row), compared=len(bars))
-    thorough = effort != "light" and slot < _THOROUGH_SYMBOLS
+    thorough = effort != "light" and place < _THOROUGH_SYMBOLS
     with _noting_gaps(thorough) as gaps:
         probed = _try_probe(function, bars, values, Probe(min((first + len(bars) - 1) // 2, first + _CHEAP_ROWS)))
     if isinstance(probed, Exception) and len(bars) > _ENOUGH_ROWS:

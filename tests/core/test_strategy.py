@@ -262,3 +262,15 @@ def test_comparing_a_whole_indicator_with_a_number_raises():
 
     with pytest.raises(TypeError, match=r"indicator\[-1\]"):
         run(BARS, Slip())
+
+
+def test_an_indicator_on_a_late_symbol_alone_is_probed_as_a_first_one_is():
+    class Picker(Strategy):
+        def on_start(self):
+            self.level = self.indicator(lambda bars: bars["high" if len(bars) == 80 else "low"], symbol="E")
+
+        def on_bar(self, bar):
+            pass
+
+    with pytest.raises(LookAheadError):
+        run({symbol: random_bars(seed) for seed, symbol in enumerate("ABCDE")}, Picker)
