@@ -32,6 +32,7 @@ TARGET = dtype_of(Target)
 NUMBERS = frozenset(mistakes.NUMBERS)
 WORDS = {"at": "close", "good_for": "day"}
 KEYWORDS = NUMBERS | {"at", "reduce_only", "post_only", "oco", "tag"}
+_PRUNE_EVERY = 1024  # orders
 _NO_EVENTS: Any = ctypes.pointer(ctypes.c_int64(FOREVER))
 
 
@@ -57,7 +58,7 @@ class Broker:
         self.now = first_step - 1
         self.wake = 0
         self.handles: dict[int, Order] = {}  # so that an open order is always the same object
-        self.prune_at = 1024  # an order's id
+        self.prune_at = _PRUNE_EVERY  # an order's id
         self.uses_sessions = False
         self._sessions_checked: set[str] = set()
         self.take_bars()
@@ -231,7 +232,7 @@ class Broker:
         """Let go of the ended orders' objects, so that new ones reuse memory that is still in the processor's cache."""
         ids = np.fromiter(self.handles, np.intp)
         self.handles = {one: self.handles[one] for one in ids[self.tables.orders["status"][ids] == OPEN].tolist()}
-        self.prune_at = self.account.order_count + 1024 + 8 * len(self.handles)
+        self.prune_at = self.account.order_count + _PRUNE_EVERY + 8 * len(self.handles)
 
     def target(
         self, slot: int, qty: Any = None, weight: Any = None, at: str | None = None, tag: str = ""

@@ -53,7 +53,7 @@ def checked_parameters(kind: type, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def class_attribute(kind: type, name: str) -> Any:
-    """As it was written, so a property or a `Required` is not called. None if there is none."""
+    """As it was written, or None. `inspect.getattr_static` gives the same, but slows a sweep's short trials."""
     return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
 
 
