@@ -110,7 +110,7 @@ class Dqn(Learner):
         wanted: Floats = values.numpy(force=True).copy()
         wanted[each, memory.choices[rows]] = memory.rewards[rows] + settings.discount_factor * best
         loss = mse_loss(values, self.tensor(wanted))
-        self.optimiser.descend(loss, settings.lr * self.annealing(self.steps - self.env.count))
+        self.optimiser.descend({loss: None}, settings.lr * self.annealing(self.steps - self.env.count))
         return loss.item()
 
     def _best(self, scores: NDArray[Any], held: NDArray[np.uint8]) -> NDArray[np.intp]:

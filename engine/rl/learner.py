@@ -17,6 +17,7 @@ from engine.rl.observation import Values
 from engine.rl.settings import TrainerSettings
 
 State = dict[str, Tensor | NDArray[Any]]
+Slopes = dict[Tensor, Tensor | None]  # a loss's derivative by each of these tensors; None for a term of the loss
 Figures = dict[str, float]  # some columns of the learning curves, over a stretch of training
 
 
@@ -75,8 +76,8 @@ class Adam:
         self.mean, self.square = torch.zeros_like(self.vector), torch.zeros_like(self.vector)
         self.count = torch.zeros((), device=self.vector.device)
 
-    def descend(self, loss: Tensor, lr: float) -> None:
-        gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+    def descend(self, slopes: Slopes, lr: float) -> None:
+        gradients = torch.autograd.grad([*slopes], self.parameters, [*slopes.values()], materialize_grads=True)
         gradient = torch.cat([one.flatten() for one in gradients]).addcmul_(self.decay, self.vector)
         if self.max_norm:
             gradient *= (self.max_norm / gradient.norm()).clamp_(max=1.0)

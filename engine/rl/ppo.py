@@ -1,33 +1,55 @@
 """PPO (arXiv 1707.06347) with GAE (arXiv 1506.02438), for limit orders or for target weights.
 
 Its randomness falls with the learning rate, so training ends on the policy that trades, which does not sample.
+
+The networks are differentiated by torch, and the loss by hand: with the default network, torch would spend a quarter
+of the training on its many small steps. A test holds the result equal to torch's.
 """
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from torch.distributions import Bernoulli, Normal
-from torch.nn.functional import logsigmoid, mse_loss
 
 from engine.rl.actions import BUY
 from engine.rl.env import Env
-from engine.rl.learner import Adam, Figures, Learner, State, named_state
+from engine.rl.learner import Adam, Figures, Learner, Slopes, State, named_state
 from engine.rl.networks import Builder, gains_from_bfloat16, predictor
 from engine.rl.observation import Floats, Values
 from engine.rl.policy import COLDEST, output_count
 from engine.rl.settings import PpoSettings
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+_NORMAL_ENTROPY = _LOG_ROOT_TWO_PI + 0.5  # where σ is 1
 _VALUE_WEIGHT = 0.5
 _MAX_GRADIENT_NORM = 0.5
 # For target weights.
 _LEAN_TO_CASH = 0.02  # or exploring would teach it to hold any symbol, to dilute its own random trades
 _SPARSITY = 6.0  # times the weight decay of one input: most of what it observes is of no use to any one symbol
+
+
+class Measure(NamedTuple):
+    """A figure for each decision, and its derivatives. Like the outputs and actions, they have a column for each."""
+
+    value: Floats
+    by_outputs: Floats
+    by_log_sigmas: Floats
+
+
+def _normal_log_density(values: Floats, means: Floats, log_sigmas: Floats) -> Measure:
+    precisions = np.exp(-log_sigmas)
+    scaled = (values - means) * precisions
+    squares = scaled * scaled
+    return Measure(-0.5 * squares - (log_sigmas + _LOG_ROOT_TWO_PI), scaled * precisions, squares - 1)
+
+
+def _log_sigmoid(values: Floats) -> Floats:
+    logs: Floats = np.minimum(values, 0) - np.log1p(np.exp(-np.abs(values)))
+    return logs
 
 
 class LimitActions:
@@ -53,28 +75,31 @@ class LimitActions:
         actions[:, 0], actions[:, 1], actions[:, 2] = held, acted, np.where(held, drawn[:, 3], drawn[:, 1])
         return env.step(acted * (BUY + held), actions[:, 2])
 
-    def log_probability(self, outputs: Tensor, actions: Tensor, log_sigmas: Tensor, temperature: float) -> Tensor:
+    def log_probability(self, outputs: Floats, actions: Floats, log_sigmas: Floats, temperature: float) -> Measure:
         """The choice's probability times θ's density given that choice. Doing nothing has no θ."""
-        held, acted, thetas = actions.T
-        odds, mean, log_sigma = self._allowed_side(outputs, held, log_sigmas, temperature)
-        # Written out, since torch's distributions would slow each gradient step by a twentieth.
-        scaled = (thetas - mean) / log_sigma.exp()
-        surprise = log_sigma.addcmul(scaled, scaled, value=0.5) + _LOG_ROOT_TWO_PI
-        chances: Tensor = logsigmoid(odds * ((acted - 0.5) * (2 / temperature))).addcmul(acted, surprise, value=-1)
-        return chances
+        held, acted, thetas = actions
+        sides, odds, mean, log_sigma = self._allowed_side(outputs, held, log_sigmas, temperature)
+        sign = (acted - 0.5) * (2 / temperature)
+        choice, theta = _log_sigmoid(sign * odds), _normal_log_density(thetas, mean, log_sigma)
+        slopes = (-sign * np.expm1(choice), acted * theta.by_outputs, acted * theta.by_log_sigmas)
+        return self._on_side(sides, choice + acted * theta.value, *slopes)
 
-    def entropy(self, outputs: Tensor, actions: Tensor, log_sigmas: Tensor, temperature: float) -> Tensor:
-        odds, mean, log_sigma = self._allowed_side(outputs, actions[:, 0], log_sigmas, temperature)
-        choice: Any = Bernoulli(logits=odds / temperature, validate_args=False)
-        theta: Any = Normal(mean, log_sigma.exp(), validate_args=False)
-        entropy: Tensor = choice.entropy() + choice.probs * theta.entropy()
-        return entropy
+    def entropy(self, outputs: Floats, actions: Floats, log_sigmas: Floats, temperature: float) -> Measure:
+        sides, odds, mean, log_sigma = self._allowed_side(outputs, actions[0], log_sigmas, temperature)
+        odds = odds / temperature
+        acts = np.exp(_log_sigmoid(odds))
+        gained = log_sigma + _NORMAL_ENTROPY - odds
+        slopes = (acts * (1 - acts) * gained / temperature, np.zeros_like(mean), acts)
+        return self._on_side(sides, acts * gained - _log_sigmoid(-odds), *slopes)
 
-    def _allowed_side(self, outputs: Tensor, held: Tensor, log_sigmas: Tensor, temperature: float) -> list[Tensor]:
-        """The log-odds, θ's mean and its log σ: a sell's where a position is held, and a buy's elsewhere."""
-        side = held.long()
-        odds, mean = outputs.reshape(-1, 2, 2).gather(1, side[:, None, None].expand(-1, 1, 2)).squeeze(1).unbind(1)
-        return [odds, mean, (log_sigmas + math.log(temperature)).gather(0, side)]
+    def _allowed_side(self, outputs: Floats, held: Floats, log_sigmas: Floats, temperature: float) -> list[Floats]:
+        """1 for the side that is allowed and 0 for the other, and that side's log-odds, mean θ and log σ."""
+        sides = np.array([1 - held, held])
+        odds, mean = outputs[:2] * sides[0] + outputs[2:] * sides[1]
+        return [sides, odds, mean, (log_sigmas + math.log(temperature)).dot(sides)]
+
+    def _on_side(self, sides: Floats, value: Floats, by_odds: Floats, by_mean: Floats, by_log_sigma: Floats) -> Measure:
+        return Measure(value, (sides[:, None] * np.array([by_odds, by_mean])).reshape(4, -1), sides * by_log_sigma)
 
 
 class WeightActions:
@@ -91,27 +116,13 @@ class WeightActions:
         actions[:] = drawn
         return env.step(actions)
 
-    def log_probability(self, outputs: Tensor, actions: Tensor, log_sigmas: Tensor, temperature: float) -> Tensor:
-        chances: Tensor = self._distribution(outputs, log_sigmas, temperature).log_prob(actions).sum(1)
-        return chances
+    def log_probability(self, outputs: Floats, actions: Floats, log_sigmas: Floats, temperature: float) -> Measure:
+        each = _normal_log_density(actions, outputs, log_sigmas[:, None] + math.log(temperature))
+        return each._replace(value=each.value.sum(0))
 
-    def entropy(self, outputs: Tensor, actions: Tensor, log_sigmas: Tensor, temperature: float) -> Tensor:
-        entropy: Tensor = self._distribution(outputs, log_sigmas, temperature).entropy().sum(1)
-        return entropy
-
-    def _distribution(self, outputs: Tensor, log_sigmas: Tensor, temperature: float) -> Any:
-        return Normal(outputs, log_sigmas.exp() * temperature, validate_args=False)
-
-
-class Rollout(NamedTuple):
-    """One row for each env step."""
-
-    observations: Tensor
-    actions: Tensor
-    log_probabilities: Tensor
-    advantages: Tensor
-    most_gain: Tensor  # the advantage times the ratio at which PPO clips it
-    returns: Tensor
+    def entropy(self, outputs: Floats, actions: Floats, log_sigmas: Floats, temperature: float) -> Measure:
+        entropy = (log_sigmas + math.log(temperature) + _NORMAL_ENTROPY).sum()
+        return Measure(np.full_like(outputs[0], entropy), np.zeros_like(outputs), np.ones_like(outputs))
 
 
 def advantages(
@@ -160,13 +171,14 @@ class Ppo(Learner):
             left = self.annealing(self.steps)
             self.temperature = max(left, COLDEST)
             length = min(settings.rollout_steps, math.ceil((settings.steps - self.steps) / self.env.count))
-            rollout, figures = self._collect(length)
-            rows.append(figures | self._update(rollout, settings.lr * left))
+            observations, outcomes, figures = self._collect(length)
+            rows.append(figures | self._update(observations, outcomes, settings.lr * left))
             self.steps += length * self.env.count
             self.updates += 1
         return {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
 
-    def _collect(self, length: int) -> tuple[Rollout, Figures]:
+    def _collect(self, length: int) -> tuple[Tensor, Floats, Figures]:
+        """The observations, and a row for each: its log-probability, advantage, return and actions."""
         env, settings = self.env, self.settings
         shape = (length, env.count)
         observations = self._observations[:length]
@@ -174,7 +186,8 @@ class Ppo(Learner):
         rewards, units, bonuses, values, final_values = np.zeros((5, *shape), np.float32)
         outputs = np.empty((*shape, self._outputs), np.float32)
         actions = np.empty((*shape, self.actions.width), np.float32)
-        noise = self.actions.noise(self.random, shape, self.log_sigmas.detach().exp().cpu().numpy(), self.temperature)
+        log_sigmas = self.log_sigmas.numpy(force=True)
+        noise = self.actions.noise(self.random, shape, np.exp(log_sigmas), self.temperature)
 
         for time in range(length):
             observations[time], units[time] = env.observations, self.reward_unit()
@@ -204,37 +217,55 @@ class Ppo(Learner):
         # What episodes on the same bars all gained was the market's doing, and not their actions'.
         own = (groups - (groups.mean(axis=2, keepdims=True) if env.group > 1 else groups.mean())).reshape(shape)
         standard = own / (own.std() + 1e-8)
-        seen, taken = self._rows(observations), self._rows(actions)
-        with torch.no_grad():
-            drawn = (self._rows(outputs), taken, self.log_sigmas, self.temperature)
-            chances = self.actions.log_probability(*drawn)
-            figures = {"reward": float(rewards.mean()), "entropy": self.actions.entropy(*drawn).mean().item()}
-        seen = seen.bfloat16() if self._mixed else seen
-        targets = (standard, standard + settings.clip * np.abs(standard), estimates + values)
-        return Rollout(seen, taken, chances, *map(self._rows, targets)), figures
+        taken = actions.reshape(length * env.count, -1)
+        drawn = (outputs.reshape(len(taken), -1).T, taken.T, log_sigmas, self.temperature)
+        chances = self.actions.log_probability(*drawn).value
+        figures = {"reward": float(rewards.mean()), "entropy": float(self.actions.entropy(*drawn).value.mean())}
+        seen = self.tensor(observations).flatten(0, 1)
+        outcomes = np.column_stack([chances, standard.ravel(), (estimates + values).ravel(), taken])
+        return seen.bfloat16() if self._mixed else seen, outcomes, figures
 
-    def _update(self, rollout: Rollout, lr: float) -> Figures:
-        settings = self.settings
-        for _ in range(settings.epoch):
-            order = self.tensor(self.random.permutation(len(rollout.actions)))
-            losses, log_ratios = [], []
-            for rows in torch.split(order, settings.batch_size):
-                batch = Rollout(*(column.index_select(0, rows) for column in rollout))
-                drawn = (self.network(batch.observations), batch.actions, self.log_sigmas, self.temperature)
-                log_ratio = self.actions.log_probability(*drawn) - batch.log_probabilities
-                ratio = log_ratio.exp()
-                # The lesser of the gain and the clipped gain is a clamp on one side, which has a cheaper gradient.
-                gain = (ratio * batch.advantages).clamp(max=batch.most_gain).mean()
-                loss = _VALUE_WEIGHT * mse_loss(self.critic(batch.observations).squeeze(1), batch.returns) - gain
-                if settings.entropy_bonus:
-                    loss = loss - settings.entropy_bonus * self.actions.entropy(*drawn).mean()
-                if settings.orders == "weights":
-                    loss = loss + self._portfolio_penalty(drawn[0])
-                self.optimiser.descend(loss, lr)
-                losses.append(loss.detach())
-                log_ratios.append(log_ratio.detach())
-        last_epoch = torch.cat(log_ratios)
-        return {"kl": (last_epoch.expm1() - last_epoch).mean().item(), "loss": torch.stack(losses).mean().item()}
+    def _update(self, observations: Tensor, outcomes: Floats, lr: float) -> Figures:
+        size = self.settings.batch_size
+        for _ in range(self.settings.epoch):
+            order, losses, log_ratios = self.random.permutation(len(outcomes)), [], []
+            for rows in np.split(order, range(size, len(order), size)):
+                batch = observations.index_select(0, self.tensor(rows)), outcomes.take(rows, axis=0).T.copy()
+                loss, log_ratio, slopes = self._loss(*batch)
+                self.optimiser.descend(slopes, lr)
+                losses.append(loss)
+                log_ratios.append(log_ratio)
+        last_epoch = np.concatenate(log_ratios)
+        return {"kl": float((np.expm1(last_epoch) - last_epoch).mean()), "loss": float(np.mean(losses))}
+
+    def _loss(self, observations: Tensor, outcomes: Floats) -> tuple[float, Floats, Slopes]:
+        """The loss, the logs of the probabilities' ratios, and the loss's derivatives."""
+        settings, count = self.settings, len(observations)
+        (old_chances, advantages, returns), actions = outcomes[:3], outcomes[3:]
+        outputs, values = self.network(observations), self.critic(observations)
+        drawn = (outputs.numpy(force=True).T.copy(), actions, self.log_sigmas.numpy(force=True), self.temperature)
+        chances = self.actions.log_probability(*drawn)
+        log_ratios = chances.value - old_chances
+        gains, most_gains = np.exp(log_ratios) * advantages, advantages + settings.clip * np.abs(advantages)
+        errors = values.numpy(force=True)[:, 0] - returns
+        loss = float(_VALUE_WEIGHT * errors.dot(errors) - np.minimum(gains, most_gains).sum()) / count
+
+        by_chances = gains * (gains <= most_gains) / -count  # a clipped gain no longer depends on the policy
+        by_outputs, by_log_sigmas = chances.by_outputs * by_chances, chances.by_log_sigmas.dot(by_chances)
+        if settings.entropy_bonus:
+            entropy = self.actions.entropy(*drawn)
+            loss -= settings.entropy_bonus * float(entropy.value.mean())
+            by_outputs -= settings.entropy_bonus / count * entropy.by_outputs
+            by_log_sigmas -= settings.entropy_bonus * entropy.by_log_sigmas.mean(axis=1)
+        slopes: Slopes = {
+            outputs: self.tensor(by_outputs.T),
+            values: self.tensor(2 * _VALUE_WEIGHT / count * errors[:, None]),
+            self.log_sigmas: self.tensor(by_log_sigmas),
+        }
+        if settings.orders == "weights":
+            penalty = self._portfolio_penalty(outputs)
+            loss, slopes[penalty] = loss + penalty.item(), None
+        return loss, log_ratios, slopes
 
     def _portfolio_penalty(self, outputs: Tensor) -> Tensor:
         exposure = torch.where(self._least < 0, outputs.abs(), outputs.relu()).sum(1).mean()
@@ -242,6 +273,3 @@ class Ppo(Learner):
         return _LEAN_TO_CASH * self.temperature * exposure + sparsity * sum(
             one.abs().sum() for one in self._first_layers
         )
-
-    def _rows(self, values: NDArray[Any]) -> Tensor:
-        return self.tensor(values.astype(np.float32, copy=False)).flatten(0, 1)

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 import pytest
 import torch
+from torch.distributions import Bernoulli, Normal
 
 from benchmarks.learning import FixedOffset, Threshold, has_no_edge, planted
 from engine import run
@@ -38,12 +39,52 @@ def test_gae_bootstraps_across_a_time_limit_and_not_across_an_end():
 
 
 def test_an_action_s_probability_is_the_choice_s_times_the_density_of_theta():
-    outputs, log_sigmas = torch.tensor([[9.0, 9.0, math.log(3), 0.5]] * 2), torch.tensor([9.0, math.log(2)])
-    drawn = (outputs, torch.tensor([[1.0, 1.0, 1.5], [1.0, 0.0, 1.5]]), log_sigmas, 1.0)  # a sale, and nothing
-    chances = LimitActions().log_probability(*drawn).exp()
+    outputs, log_sigmas = np.array([[9.0, 9.0, math.log(3), 0.5]] * 2).T, np.array([9.0, math.log(2)])
+    drawn = (outputs, np.array([[1.0, 1.0, 1.5], [1.0, 0.0, 1.5]]).T, log_sigmas, 1.0)  # a sale, and nothing
+    chances = np.exp(LimitActions().log_probability(*drawn).value)
     # Odds of 3 are 0.75; half a σ from the mean, with σ = 2, the density is 0.176033.
     assert chances.tolist() == pytest.approx([0.75 * 0.176033, 0.25], rel=1e-5)
-    assert LimitActions().entropy(*drawn)[0].item() == pytest.approx(0.562335 + 0.75 * 2.112086, rel=1e-5)
+    assert LimitActions().entropy(*drawn).value[0] == pytest.approx(0.562335 + 0.75 * 2.112086, rel=1e-5)
+
+
+def by_torch_s_distributions(learner, outputs, actions):
+    """Each action's log-probability, and the entropy of its choice."""
+    sigmas = learner.log_sigmas.exp() * learner.temperature
+    if learner.settings.orders == "weights":
+        weights = Normal(outputs, sigmas)
+        return weights.log_prob(actions).sum(1), weights.entropy().sum(1)
+    held, acted, thetas = actions.T
+    odds, means = torch.where(held[:, None] > 0, outputs[:, 2:], outputs[:, :2]).T
+    choice, theta = Bernoulli(logits=odds / learner.temperature), Normal(means, sigmas[held.long()])
+    return choice.log_prob(acted) + acted * theta.log_prob(thetas), choice.entropy() + choice.probs * theta.entropy()
+
+
+@pytest.mark.parametrize("temperature", [1.0, 0.4])
+@pytest.mark.parametrize("orders", ["limit", "weights"])
+def test_ppo_s_loss_and_its_gradient_are_what_torch_finds(orders, temperature):
+    settings = PpoSettings(orders=orders, obs_length=3, entropy_bonus=0.05)
+    torch.manual_seed(0)
+    learner, *_ = make_learner(make_task(settings, {"a": markets.revert(400), "b": markets.revert(400, seed=1)}), 0)
+    learner.temperature = temperature
+    observations, outcomes, _ = learner._collect(8)
+    parameters = learner.optimiser.parameters
+    learner.optimiser.vector += 0.05 * torch.randn_like(learner.optimiser.vector)
+
+    old_chances, advantages, returns = torch.tensor(outcomes[:, :3]).T
+    outputs = learner.network(observations)
+    chances, entropy = by_torch_s_distributions(learner, outputs, torch.tensor(outcomes[:, 3:]))
+    ratios = (chances - old_chances).exp()
+    clipped = ratios.clamp(0.8, 1.2)
+    assert 0.02 < (ratios != clipped).float().mean() < 0.98
+    expected = 0.5 * ((learner.critic(observations)[:, 0] - returns) ** 2).mean() - 0.05 * entropy.mean()
+    expected -= torch.minimum(ratios * advantages, clipped * advantages).mean()
+    if orders == "weights":
+        expected += learner._portfolio_penalty(outputs)
+
+    loss, _, slopes = learner._loss(observations, outcomes.T)
+    assert loss == pytest.approx(expected.item(), rel=1e-4)
+    gradients = torch.autograd.grad([*slopes], parameters, [*slopes.values()])
+    torch.testing.assert_close(gradients, torch.autograd.grad(expected, parameters), rtol=1e-3, atol=1e-5)
 
 
 def test_the_published_dqn_replays_as_the_case_study_does():
