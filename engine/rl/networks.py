@@ -13,9 +13,13 @@ from engine.errors import UserError
 from engine.rl.code import load_callable
 from engine.rl.model_file import Model
 from engine.rl.observation import Floats, ObservationSpec
-from engine.rl.policy import Predict, numpy_network, output_count
+from engine.rl.policy import NumpyNetwork, Predict, output_count
 
 _LARGE_BATCH = 256
+_PROCESSOR: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # older releases of torch cannot tell
+# torch multiplies matrices with MKL, which leaves AVX-512 unused on AMD's processors. oneDNN is twice as fast there.
+_ONEDNN_IS_FASTER = _PROCESSOR.get("avx512_f") and "AMD" in _PROCESSOR["cpu_name"]
+_LARGE_PRODUCT = 3_000_000  # multiplications; with fewer, the call costs more than it saves
 
 
 class Shape(NamedTuple):
@@ -29,6 +33,28 @@ class Shape(NamedTuple):
     @property
     def symbols(self) -> int:
         return self.inputs // (self.bars * self.columns + 1) or 1
+
+
+class OneDnnLayer(torch.autograd.Function):
+    """`relu(values @ weight + bias)`, and its gradients."""
+
+    @staticmethod
+    def forward(context: Any, values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        outputs = _product(values, weight, bias, "relu")
+        context.save_for_backward(values, weight, outputs)
+        return outputs
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
+        values, weight, outputs = context.saved_tensors
+        gradient = torch.ops.aten.threshold_backward(gradient, outputs, 0)
+        by_values = _product(gradient, weight.T) if context.needs_input_grad[0] else None
+        return by_values, _product(gradient.T, values).T, gradient.sum(0)
+
+
+def _product(left: Tensor, right: Tensor, bias: Tensor | None = None, activation: str = "none") -> Tensor:
+    product: Tensor = torch.ops.mkldnn._linear_pointwise.default(left, right.T, bias, activation, [], "")
+    return product
 
 
 class Mlp(nn.Module):
@@ -48,7 +74,10 @@ class Mlp(nn.Module):
         if mixed := values.dtype is torch.bfloat16:
             hidden = [(weight.bfloat16(), bias.bfloat16()) for weight, bias in hidden]
         for weight, bias in hidden:
-            values = torch.addmm(bias, values, weight).relu_()
+            if _ONEDNN_IS_FASTER and len(values) * weight.numel() > _LARGE_PRODUCT and values.is_cpu and not mixed:
+                values = OneDnnLayer.apply(values, weight, bias)  # type: ignore[no-untyped-call]
+            else:
+                values = torch.addmm(bias, values, weight).relu_()
         if mixed:
             values = values.float()
         if len(values) >= _LARGE_BATCH:
@@ -111,16 +140,15 @@ def check_own_network(builder: Builder, outputs: int) -> None:
 
 def gains_from_bfloat16(network: nn.Module) -> bool:
     """Only where the processor has instructions for it. Emulated, it is slower than float32."""
-    capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # older releases of torch cannot tell
     on_cpu = next(network.parameters()).device.type == "cpu"
-    return isinstance(network, Mlp) and on_cpu and bool(capabilities.get("avx512_bf16"))
+    return isinstance(network, Mlp) and on_cpu and bool(_PROCESSOR.get("avx512_bf16"))
 
 
 def predictor(network: nn.Module) -> Predict:
     """The network's outputs for one observation or a batch, with whatever weights it has when called."""
     device = next(network.parameters()).device
     if isinstance(network, Mlp) and device.type == "cpu":
-        return numpy_network({name: values.numpy() for name, values in network.state_dict().items()})
+        return NumpyNetwork({name: values.numpy() for name, values in network.state_dict().items()})
 
     def predict(observations: Floats) -> Floats:
         if training := network.training:

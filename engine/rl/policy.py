@@ -24,24 +24,30 @@ def output_count(orders: Orders, observation: ObservationSpec) -> int:
     return {"limit": 4, "market": len(CHOICES), "weights": observation.symbols}[orders]
 
 
-def numpy_network(weights: Arrays) -> Predict:
+class NumpyNetwork:
     """The built-in network's forward pass, which needs no torch. It reads the arrays in place."""
-    *hidden, (last_weight, last_bias) = [
-        (weights[f"weights.{layer}"], weights[f"biases.{layer}"]) for layer in range(len(weights) // 2)
-    ]
-    layers = [(weight, bias, np.zeros_like(bias)) for weight, bias in hidden]
-    maximum = np.maximum
 
-    def predict(values: Floats) -> Floats:
-        for weight, bias, zeros in layers:
-            values = values.dot(weight)
+    def __init__(self, weights: Arrays) -> None:
+        *hidden, self._last = [
+            (weights[f"weights.{layer}"], weights[f"biases.{layer}"]) for layer in range(len(weights) // 2)
+        ]
+        self._hidden = [(weight, bias, np.zeros_like(bias)) for weight, bias in hidden]
+        self.size = sum(values.size for values in weights.values())
+
+    def __call__(self, values: Floats, multiply: Any = np.ndarray.dot) -> Floats:
+        for weight, bias, zeros in self._hidden:
+            values = multiply(values, weight)
             values += bias
-            values = maximum(values, zeros)
-        outputs: Floats = values.dot(last_weight)
-        outputs += last_bias
-        return outputs
+            values = np.maximum(values, zeros)
+        weight, bias = self._last
+        values = multiply(values, weight)
+        values += bias
+        return values
 
-    return predict
+    def each(self, observations: Floats) -> Floats:
+        """For each row, what a call with that row alone gives. A product of whole matrices would round otherwise."""
+        outputs: Floats = self(observations[:, None], np.matmul)[:, 0]
+        return outputs
 
 
 class Policy:

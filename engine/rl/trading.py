@@ -21,7 +21,8 @@ from engine.rl import code
 from engine.rl.actions import BUY, CHOICES, NOTHING, fit_weights, is_allowed, limit_price, share_of
 from engine.rl.model_file import AgentSpec, Card, Model, load_model, load_spec
 from engine.rl.observation import Observer, load_features
-from engine.rl.policy import Policy, numpy_network, output_count, outside_policy, trained_policy
+from engine.rl.outputs import outputs_of
+from engine.rl.policy import NumpyNetwork, Policy, output_count, outside_policy, trained_policy
 from engine.rl.settings import Algo, Orders
 from engine.simulation import run
 from engine.terminal import name_some
@@ -55,15 +56,15 @@ class Agent(Strategy):
         self._traded = frozenset(self._symbols)
         self._counted: tuple[datetime | None, int] = (None, 0)
         self._decided = deque[Any](maxlen=1) if self._log is None else self._log
-        self._window = slice(-spec.observation.obs_length, None)
-        self._observation = np.zeros(spec.observation.size, np.float32)
-        self._parts = self._observation.reshape(spec.observation.symbols, -1)
-        self._seen = self._parts[:, : spec.observation.obs_length * spec.observation.columns]
-        self._rows = self._seen[0].reshape(spec.observation.obs_length, -1)
-        self._table = self.indicator(self._observer.table)
+        table = self.indicator(self._observer.table)
         if spec.bounds:
-            self._tables = [self._table[symbol] for symbol in self._symbols]
+            self._window = slice(-spec.observation.obs_length, None)
+            self._observation = np.zeros(spec.observation.size, np.float32)
+            self._parts = self._observation.reshape(spec.observation.symbols, -1)
+            self._tables = [table[symbol] for symbol in self._symbols]
             self._multipliers = [info.broker.of("multiplier", symbol) for symbol in self._symbols]
+        else:
+            self._outputs = outputs_of(self._policy.predict, table, spec.observation)
         for note in (*_notes_on_costs(spec, info, self._symbols), *spec.unused_settings(info.broker)):
             self.add_note(note)
 
@@ -75,13 +76,9 @@ class Agent(Strategy):
             self._set_targets(bar.time)
             return
         position, by_unit = self.position, spec.size == "unit"
-        rows = self._table[self._window]
-        self._rows[...] = rows[:, :-1]
-        if spec.observation.observe_position:
-            self._observation[-1] = 1.0 if position > 0 else 0.0
-        outputs = policy.predict(self._observation)
+        outputs, volatility = self._outputs(position > 0)
         choice, theta = policy.choose(outputs, position)
-        limit = None if theta is None else limit_price(bar.close, theta * rows.item(-1))
+        limit = None if theta is None else limit_price(bar.close, theta * volatility)
         choice = choice if is_allowed(choice, position, by_unit) else NOTHING
         self._decided.append((bar.time, bar.symbol, position, choice, limit, outputs))
         if choice == NOTHING:
@@ -146,7 +143,7 @@ class Agent(Strategy):
             symbol in listed and len(self.histories[symbol]) > self._spec.observation.warmup for symbol in self._symbols
         ]
         for place, symbol in enumerate(self._symbols):
-            self._seen[place] = self._tables[place][self._window][:, :-1].ravel() if ready[place] else 0.0
+            self._parts[place, :-1] = self._tables[place][self._window][:, :-1].ravel() if ready[place] else 0.0
             held = positions[symbol] and worth(
                 self._multipliers[place], positions[symbol], self.histories[symbol].close[-1]
             )
@@ -246,7 +243,7 @@ def load_policy(model: Model, base: Path | None, owner: str, network: str | None
 
         return trained_policy(card, restored_network(model, base, owner, network))
     try:
-        predict = numpy_network(model.weights)
+        predict = NumpyNetwork(model.weights)
         fits = predict(np.zeros(card.observation.size, np.float32)).shape == (
             output_count(card.orders, card.observation),
         )

@@ -52,6 +52,16 @@ def test_bars_that_arrive_one_by_one_give_the_same_fills(policy, bars):
     assert result_of(trader).fills.equals(fills)
 
 
+def test_deciding_in_blocks_changes_no_decision(policy, bars, monkeypatch):
+    split = wick(700, seed=1).assign(split_ratio=np.where(np.arange(700) == 300, 2.0, 0.0))
+    split.iloc[300:, :4] /= 2
+    data = {"whole": bars, "late": wick(1000, seed=2).iloc[333:], "split": split}
+    in_blocks = policy().decisions(data)
+    monkeypatch.setattr("engine.rl.outputs._SMALL_NETWORK", 0)
+    assert in_blocks.equals(policy().decisions(data))
+    assert (in_blocks.groupby("symbol")["position"].nunique() > 2).all()
+
+
 def test_several_symbols_share_the_equity(policy, bars):
     result = run({"A": bars, "B": wick(1000, seed=9)}, policy())
     buys = result.fills[result.fills["side"] == "buy"]
