@@ -8,9 +8,10 @@ environment, so it cannot print, or hand an object to Python.
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core import compiler, imputils
 from numba.core.errors import TypingError
@@ -45,6 +46,7 @@ class _Translation:
             return
         included.append(self)
         if "add_ir_module" not in vars(library):  # or it stands in for another translation's
+            library.finalize = partial(_finalize, library)
             for callee in self.callees:
                 callee.include_in(library)
             for module in self.modules:
@@ -61,6 +63,29 @@ class _Translation:
         return imputils.fix_returning_optional(context, builder, self.result.signature, status, value)
 
 
+def _finalize(library: Any) -> None:
+    """A function that only its own library can call is dropped once it is inlined, and not compiled by itself too."""
+    for translation in library.translations:
+        function = library.get_function(translation.result.fndesc.mangled_name)
+        function.linkage = "internal"
+        if not translation.options.inline:
+            function.add_function_attribute("noinline")
+    del library.finalize
+    library.finalize()
+
+
+def _keep_loops_rolled(function: ir.Function) -> None:
+    """Ours mostly run for one symbol or a few, so an unrolled or vectorised loop would never repay its start."""
+    module, earlier, hints = function.module, set(), {}
+    for block in function.blocks:
+        earlier.add(block)
+        for start in earlier.intersection(one for one in block.terminator.operands if isinstance(one, ir.Block)):
+            if start not in hints:
+                hints[start] = hint = ir.MDValue(module, [], name=str(len(module.metadata)))
+                hint.operands = (hint, module.add_metadata(["llvm.loop.disable_nonforced"]))
+            block.terminator.set_metadata("llvm.loop", hints[start])
+
+
 @cache
 def _translate(function: Any, arguments: tuple[Any, ...], options: Options, result: Any = None) -> _Translation:
     translation, context = _Translation(options), cpu_target.target_context
@@ -74,6 +99,7 @@ def _translate(function: Any, arguments: tuple[Any, ...], options: Options, resu
     translation.result = compiler.compile_extra(
         typing_context, context, function, arguments, result, flags, {}, library
     )
+    _keep_loops_rolled(translation.modules[0].get_global(translation.result.fndesc.mangled_name))
     return translation
 
 

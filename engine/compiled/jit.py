@@ -5,31 +5,22 @@ import inspect
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 from filelock import FileLock
-from numba.extending import register_jitable
 
 from engine.core.runtime import compiled_folder
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No fastmath: results must equal Python's to the bit. Code that allocates nothing needs no reference counts.
 OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
 _SILENT_SECONDS = 2.0
 _announcing = threading.Lock()
-
-
-def jitable(function: Function, inline: bool = True) -> Function:
-    """Let compiled code call `function`, which must not allocate. It stays an ordinary function for Python."""
-    register_jitable(forceinline=inline, no_cfunc_wrapper=True, **OPTIONS)(function)
-    return function
 
 
 def functions_of(module: ModuleType) -> list[Any]:

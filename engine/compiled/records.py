@@ -25,11 +25,10 @@ from numba.extending import (
     unbox,
 )
 
-from engine.kernel.records import clear, prefetch
+from engine.kernel.records import CACHE_LINE, clear, prefetch
 
 _BYTE = ir.IntType(8)
 _WORD = ir.IntType(64)
-_CACHE_LINE = 64
 _OWN_TYPES: dict[Any, Any] = {}
 
 
@@ -181,7 +180,7 @@ def _prefetch(context: Any, builder: Any, signature: Any, arguments: Any) -> Any
     options = [ir.IntType(32)(value) for value in (0, 3, 1)]  # to read, into the nearest cache, as data
     kind = ir.FunctionType(ir.VoidType(), [address.type, *(option.type for option in options)])
     fetch = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-    for offset in range(0, size, _CACHE_LINE):
+    for offset in range(0, size, CACHE_LINE):
         builder.call(fetch, [builder.gep(address, [_WORD(offset)]), *options])
     return context.get_dummy_value()
 
@@ -219,12 +218,13 @@ def pointer_at(kind: Any) -> Any:
 
 
 @intrinsic
-def copy_items(context: Any, destination: Any, source: Any, count: Any) -> Any:
-    """Between the starts of two contiguous arrays. numba's slice assignment allocates, and a loop takes far longer."""
+def copy_items(context: Any, destination: Any, first: Any, source: Any, source_first: Any, count: Any) -> Any:
+    """Between two contiguous arrays. numba's slice assignment allocates, and a loop takes far longer."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        to, given = (context.make_array(signature.args[place])(context, builder, arguments[place]) for place in (0, 1))
-        cgutils.raw_memcpy(builder, to.data, given.data, arguments[2], source.dtype.bitwidth // 8)
+        to, given = (context.make_array(signature.args[place])(context, builder, arguments[place]) for place in (0, 2))
+        starts = builder.gep(to.data, [arguments[1]]), builder.gep(given.data, [arguments[3]])
+        cgutils.raw_memcpy(builder, *starts, arguments[4], source.dtype.bitwidth // 8)
         return context.get_dummy_value()
 
-    return types.none(destination, source, types.int64), lower
+    return types.none(destination, types.int64, source, types.int64, types.int64), lower

@@ -247,6 +247,9 @@ def instrument(settings: BrokerSettings, symbol: str) -> Instrument:
         auction_until=FOREVER if given["gap_fill"] == "open" else 0,
         always_pays_limit=given["gap_fill"] == "limit",
         is_derivative=kind != "spot",
+        has_fee_bounds=bool(given["min_fee"] or given["max_fee_share"]),
+        has_lot=bool(lot),
+        has_minimum=bool(given["min_qty"] or given["min_notional"]),
         may_short=kind != "spot" or settings.allow_short,
     )
 

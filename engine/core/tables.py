@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.kernel.book import FIRST_BOOK_HEAP, HEAPS_PER_BOOK
-from engine.kernel.records import dtype_of
+from engine.kernel.records import CACHE_LINE, dtype_of
 from engine.kernel.state import ABSENT, CANCELLED, NEVER, Asset, Entry, Move, Node, Notice, Order, Request, State
 from engine.kernel.step import room_needed
 
@@ -111,6 +111,7 @@ def _enlarged(table: NDArray[Any], used: int, most: int, pace: float) -> NDArray
     if used + most <= len(table):
         return table
     rows = int(used * max(pace, 2.0) + 1.25 * most) + _SPARE_ROWS  # unused ones cost no memory
-    larger = np.empty(rows * table.itemsize, np.uint8)
+    larger = np.empty(rows * table.itemsize + CACHE_LINE, np.uint8)
+    larger = larger[-address_of(larger) % CACHE_LINE :][: rows * table.itemsize]
     larger[: used * table.itemsize] = table.view(np.uint8)[: used * table.itemsize]
     return np.frombuffer(larger, table.dtype)

@@ -125,11 +125,13 @@ def settle(state: State, asset: Asset, order: Order, qty: float, price: float, f
         account.cash = 0.0 if -_OVERSPEND * abs(paid) < cash < NOISE * abs(paid) else cash
 
     _count_in(account, asset, -1.0)
-    set_position(account, asset, after)
     if before * after <= 0.0:
+        set_position(account, asset, after)
         _start_trade(state, asset, order, price, maker)
-    elif before * qty > 0.0:
-        position.entry_price += (price - position.entry_price) * (qty / after)
+    else:
+        position.qty = after
+        if before * qty > 0.0:
+            position.entry_price += (price - position.entry_price) * (qty / after)
     _count_in(account, asset, 1.0)
 
     entry = add_entry(state, asset, FILL, qty, price, fee)

@@ -34,6 +34,7 @@ from engine.kernel.margin import enforce_at_marks, stop_if_wiped_out
 from engine.kernel.sizing import aim, goal_of, wanted
 from engine.kernel.state import (
     AT_CLOSE,
+    BUY,
     OPEN,
     OWN,
     REJECTED,
@@ -59,7 +60,7 @@ def gather_at_open(state: State, asset: Asset) -> None:
         & is_empty(state, heaps + BUY_STOPS)
     ):
         _gather_resting(state, asset)
-    while waiting(state, asset, NEXT_OPEN):
+    while not is_empty(state, heaps + NEXT_OPEN):
         order = state.orders[waiting(state, asset, NEXT_OPEN)]
         if order.delayed and asset.columns.times[asset.bar.row] < state.settings.not_before:
             _delay(state, asset, order)
@@ -124,11 +125,12 @@ def _turn(state: State, asset: Asset, order: Order) -> int:
         return GROWS
     if is_target(order):
         aim(state.account, asset, order, position.mark)
-    held = -order.side * position.qty
+    grows = (order.side == BUY) == (position.qty > 0.0)
     may_reverse = not is_target(order) or order.amount * position.qty < 0.0
-    if may_reverse and held > 0.0 and wanted(state, asset, order, position.mark, position.mark, False) > 2.0 * held:
-        return REVERSES
-    return GROWS if held < 0.0 else SHRINKS
+    if may_reverse and not grows:
+        is_larger = wanted(state, asset, order, position.mark, position.mark, False) > 2.0 * abs(position.qty)
+        return REVERSES if is_larger else SHRINKS
+    return GROWS if grows else SHRINKS
 
 
 def prepare_auction(state: State) -> None:

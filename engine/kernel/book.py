@@ -56,9 +56,9 @@ def new_order(state: State, asset: Asset, side: int, sizing: int, amount: float)
     """The next row of the table. Fill it in, then `admit` it."""
     account = state.account
     account.order_count += 1
+    prefetch(state.orders, account.order_count + 2)
     order = state.orders[account.order_count]
     clear(order)
-    prefetch(state.orders, account.order_count + 2)
     order.id = account.order_count
     order.slot = asset.slot
     order.step = account.step
@@ -161,6 +161,7 @@ def forget_history(state: State) -> None:
     """Start the tables afresh, for a driver that keeps no ledger. No order may be open."""
     account = state.account
     account.order_count = account.entry_count = account.move_count = 0
+    state.free_node, state.node_count = 0, FIRST_BOOK_HEAP + HEAPS_PER_BOOK * state.asset_count
     for slot in range(state.asset_count):
         book, position = state.assets[slot].book, state.assets[slot].position
         book.newest = book.target_id = book.closing_target_id = 0

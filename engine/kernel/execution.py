@@ -86,7 +86,7 @@ def execute(state: State, asset: Asset, order: Order, quote: float, maker: bool)
         value = value_of(asset.instrument, qty, price)
         # A fee's floor and cap are for the whole order, however many fills it takes.
         fee = fee_on(asset.instrument, qty, value, maker)
-        if order.filled and (asset.instrument.min_fee or asset.instrument.max_fee_share):
+        if asset.instrument.has_fee_bounds and order.filled:
             fee = fee_on(asset.instrument, order.filled + qty, order.filled_value + value, maker)
             fee -= fee_on(asset.instrument, order.filled, order.filled_value, maker)
         book_fill(state, asset, order, qty, price, fee, maker, done)

@@ -46,12 +46,13 @@ def _link(state: State, number: int, heap: int, key: float, rank: int) -> None:
     node = nodes[number]
     node.key = key
     node.rank = rank
-    node.child = 0
     root = nodes[heap].child
-    root = _merge(state, root, number) if root else number
-    nodes[heap].child = root
-    nodes[root].previous = heap
-    nodes[root].next = 0
+    if root and not _is_less(node, nodes[root]):
+        node.child = 0
+        _adopt(state, root, number)
+    else:
+        node.child, node.next, node.previous = root, 0, heap
+        nodes[root].previous = nodes[heap].child = number
 
 
 def _unlink(state: State, number: int) -> None:
@@ -80,15 +81,21 @@ def pop(state: State, heap: int) -> int:
     return state.nodes[number].item
 
 
-def _merge(state: State, one: int, other: int) -> int:
+def _is_less(node: Node, other: Node) -> bool:
+    return node.key < other.key or (node.key == other.key and node.rank < other.rank)
+
+
+def _adopt(state: State, parent: int, child: int) -> None:
     nodes = state.nodes
-    first, second = nodes[one], nodes[other]
-    if second.key < first.key or (second.key == first.key and second.rank < first.rank):
-        one, other, first, second = other, one, second, first
-    second.next = first.child
-    second.previous = one
-    nodes[first.child].previous = other
-    first.child = other
+    nodes[child].next, nodes[child].previous = nodes[parent].child, parent
+    nodes[nodes[parent].child].previous = child
+    nodes[parent].child = child
+
+
+def _merge(state: State, one: int, other: int) -> int:
+    if _is_less(state.nodes[other], state.nodes[one]):
+        one, other = other, one
+    _adopt(state, one, other)
     return one
 
 

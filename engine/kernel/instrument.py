@@ -28,6 +28,8 @@ def units_worth(instrument: Instrument, money: float, price: float) -> float:
 def fee_on(instrument: Instrument, qty: float, value: float, maker: bool) -> float:
     """The fee for one order of `qty` units that are worth `value`. Both are positive."""
     fee = value * (instrument.maker_fee if maker else instrument.taker_fee) + qty * instrument.fee_per_unit
+    if not instrument.has_fee_bounds:
+        return fee
     if instrument.min_fee:
         fee = max(fee, instrument.min_fee)
     return min(fee, value * instrument.max_fee_share) if instrument.max_fee_share else fee
@@ -38,6 +40,8 @@ def affordable(instrument: Instrument, money: float, price: float, maker: bool, 
     unit = value_of(instrument, 1.0, price)
     rate = instrument.maker_fee if maker else instrument.taker_fee
     qty = money / (unit * (1.0 + leverage * rate) + leverage * instrument.fee_per_unit)
+    if not instrument.has_fee_bounds:
+        return qty
     if instrument.min_fee:
         qty = min(qty, (money - leverage * instrument.min_fee) / unit)
     if instrument.max_fee_share:
@@ -57,12 +61,12 @@ def round_down(value: float, step: float, scale: float) -> float:
 
 
 def round_to_lot(instrument: Instrument, qty: float) -> float:
-    return round_down(qty, instrument.lot, instrument.lot_scale) if instrument.lot else qty
+    return round_down(qty, instrument.lot, instrument.lot_scale) if instrument.has_lot else qty
 
 
 def nearest_lot(instrument: Instrument, qty: float) -> float:
     """Clears the error from a sum or difference of whole lots, and leaves any other quantity alone."""
-    if not instrument.lot:
+    if not instrument.has_lot:
         return qty
     size = instrument.lot / instrument.lot_scale
     nearest = round_down(qty + size / 2, instrument.lot, instrument.lot_scale)

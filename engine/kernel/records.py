@@ -9,6 +9,8 @@ import numpy as np
 T = TypeVar("T")
 R = TypeVar("R", bound="type[Record]")
 
+CACHE_LINE = 64  # bytes
+
 Int8 = Annotated[int, ctypes.c_int8]
 Int32 = Annotated[int, ctypes.c_int32]
 _SCALARS = {float: ctypes.c_double, int: ctypes.c_int64, bool: ctypes.c_bool}

@@ -27,7 +27,7 @@ from engine.kernel.book import (
 from engine.kernel.carry import is_delisted
 from engine.kernel.instrument import SLACK, round_limit
 from engine.kernel.legs import new_leg, record_move, tighten, trail_start
-from engine.kernel.sizing import aim, cost_to_reserve, wanted
+from engine.kernel.sizing import cost_to_reserve, side_to_goal, wanted
 from engine.kernel.state import (
     ABSENT,
     ALL_CASH,
@@ -275,7 +275,7 @@ def target(state: State, asset: Asset, sizing: int, amount: float, at_close: boo
     order.is_market = True
     order.at_close = at_close
     order.queued = waiting(state, asset, SESSION_CLOSE) != 0 if at_close else not alone
-    aim(account, asset, order, asset.bar.close if asset.bar.close else 1.0)  # the side that it shows until it fills
+    order.side = side_to_goal(account, asset, order, asset.bar.close if asset.bar.close else 1.0)
     if at_close:
         book.closing_target_id = order.id
     else:

@@ -52,12 +52,18 @@ def goal_of(account: Account, asset: Asset, order: Order, quote: float) -> float
     return units_worth(asset.instrument, order.amount * max(account.target_equity, 0.0), quote)
 
 
-def aim(account: Account, asset: Asset, order: Order, quote: float) -> None:
-    """Point a target at its goal from where the position is now."""
+def side_to_goal(account: Account, asset: Asset, order: Order, quote: float) -> int:
+    """The way that a target must trade, from where the position is now."""
     goal, held = order.amount, asset.position.qty
     if order.sizing == TARGET_WEIGHT:  # compared as money, which takes no division
         goal, held = goal * max(account.target_equity, 0.0), value_of(asset.instrument, held, quote)
-    order.side = BUY if goal > held else SELL
+    return BUY if goal > held else SELL
+
+
+def aim(account: Account, asset: Asset, order: Order, quote: float) -> None:
+    """Turn a target round if the price has passed its goal. That is rare, so what follows need not wait for it."""
+    if side_to_goal(account, asset, order, quote) != order.side:
+        order.side = -order.side
 
 
 def slipped(asset: Asset, order: Order, quote: float, maker: bool) -> float:
@@ -158,7 +164,7 @@ def size(state: State, asset: Asset, order: Order, quote: float, price: float, m
     refusal = NO_CAUSE
     if not qty:
         refusal = CANNOT_AFFORD
-    elif not order.filled:  # the rest of a partly filled order was large enough as a whole
+    elif instrument.has_minimum and not order.filled:  # the rest of an order was large enough as a whole
         if value_of(instrument, qty, price) < instrument.min_notional * (1.0 - NOISE):
             refusal = BELOW_MIN_NOTIONAL
         elif qty < instrument.min_qty * (1.0 - NOISE):

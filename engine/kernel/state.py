@@ -157,6 +157,10 @@ class Instrument(Record):
     is_derivative: bool  # it costs nothing to enter, and settles its profit in cash
     may_short: bool
     is_watched: bool
+    # Most symbols have none of these, and a flag is quicker to test than the numbers.
+    has_fee_bounds: bool
+    has_lot: bool
+    has_minimum: bool
 
 
 @record
@@ -302,6 +306,7 @@ class Order(Record):
     take_profit_is_frac: bool
     maker: bool  # with `quote`
     saved: bool  # a trial has a copy to restore
+    padding: int  # to three whole cache lines: a processor is slow to read back what it cleared across two
 
 
 @record

@@ -13,9 +13,8 @@ MAX_THETA: Final = 1.0  # a limit further from the close than this, in log price
 
 def is_allowed(choice: int, position: float, by_unit: bool) -> bool:
     """Whether `choice` places an order. One that the position forbids does nothing."""
-    if choice == BUY:
-        return by_unit or position <= 0
-    return choice == SELL and position > 0
+    may_buy, may_sell = by_unit | (position <= 0), position > 0
+    return (choice == BUY) & may_buy | (choice == SELL) & may_sell  # `and` and `or` would be branches, once compiled
 
 
 def limit_price(close: float, theta: float) -> float:

@@ -8,7 +8,7 @@ import msgspec
 import torch
 
 from engine.rl.curves import Point
-from engine.rl.learner import Learner, State
+from engine.rl.learner import Learner
 from engine.rl.model_file import Card, Model, read_arrays, write_arrays
 
 
@@ -21,7 +21,8 @@ class _Progress(msgspec.Struct):
 
 
 def save_checkpoint(path: Path, learner: Learner, curve: list[Point], kept: Model) -> None:
-    state = _state(learner) | {"torch_random": torch.get_rng_state()}
+    state = learner.state() | {f"env.{name}": values for name, values in learner.env.state().items()}
+    state["torch_random"] = torch.get_rng_state()
     arrays = {name: one.numpy(force=True) if isinstance(one, torch.Tensor) else one for name, one in state.items()}
     arrays |= {f"kept.{name}": values for name, values in kept.weights.items()}
     progress = _Progress(learner.steps, learner.updates, dict(learner.random.bit_generator.state), curve, kept.card)
@@ -33,7 +34,8 @@ def load_checkpoint(path: Path, learner: Learner) -> tuple[list[Point], Model]:
     content, arrays = read_arrays(path, "checkpoint")
     progress = msgspec.json.decode(content, type=_Progress)
     learner.steps, learner.updates = progress.steps, progress.updates
-    for name, one in _state(learner).items():
+    learner.env.restore({name.removeprefix("env."): values for name, values in arrays.items()})
+    for name, one in learner.state().items():
         one[...] = torch.tensor(arrays[name]) if isinstance(one, torch.Tensor) else arrays[name]  # type: ignore[assignment]
     torch.set_rng_state(torch.tensor(arrays["torch_random"]))
     learner.random.bit_generator.state = progress.random
@@ -46,7 +48,3 @@ def remove_checkpoint(path: Path) -> None:
     path.unlink(missing_ok=True)
     with contextlib.suppress(OSError):
         path.parent.rmdir()
-
-
-def _state(learner: Learner) -> State:
-    return learner.state() | {f"env.{name}": values for name, values in learner.env.state().items()}

@@ -1,7 +1,7 @@
 """The training env: many episodes side by side, each with its own account, filled by the broker's kernel."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any
@@ -18,7 +18,7 @@ from engine.core.lookahead import BarFunction, FullCheck
 from engine.core.settings import BrokerSettings, instrument, settle
 from engine.errors import UserError
 from engine.kernel.records import dtype_of
-from engine.kernel.state import TARGET_WEIGHT, Plan, Target
+from engine.kernel.state import TARGET_WEIGHT, Asset, Plan, State, Target
 from engine.market.tape import Tape
 from engine.market.timeframes import format_timeframe
 from engine.rl import actions, stepping
@@ -183,6 +183,7 @@ class Env:
         self.bars, self.count, self.random, self.reward = bars, count, random, reward
         self.group, self._end_on_sale = group, end_on_sale
         self._length = min(max_episode_steps, int(bars.lengths.max()))
+        self._places = bars.lengths + max(self._length - 1, 0)  # at which an episode can start, in each market
         self._all = np.ones(count, np.bool_)
         self._bounds = np.array(bars.spec.bounds, np.float64).reshape(-1, 2)
         self._choices, self._thetas = np.zeros(count, np.int64), np.zeros(count)
@@ -199,7 +200,7 @@ class Env:
     def reset(self, chosen: NDArray[np.bool_] | None = None, places: NDArray[np.int64] | None = None) -> None:
         """Start afresh every episode, or the `chosen` ones, over or not. Without `places`, they start at random."""
         self._episodes["truncated"][self._all if chosen is None else chosen] = True
-        self.over = int(np.count_nonzero(self.terminated | self.truncated))
+        self._count_over()
         self.restart(chosen, places)
 
     def restart(self, chosen: NDArray[np.bool_] | None = None, places: NDArray[np.int64] | None = None) -> None:
@@ -207,28 +208,43 @@ class Env:
         if self.over:
             draws = self.random.random(self.over) if places is None else (places + 0.5) / self._batch.places
             chosen = self._all if chosen is None else np.ascontiguousarray(chosen)
-            self.over -= self._restart(self._address, chosen, draws, self.bars.features, self.observations)
+            self.over -= self._restart(self._address, chosen, draws, *self._seen)
 
     def step(self, actions: ArrayLike, thetas: ArrayLike | None = None) -> Values:
         """Take each episode's choice, with a limit's θ in volatilities, or its row of weights. Returns the rewards."""
         self._chosen[...] = actions
         if thetas is not None:
             self._thetas[...] = thetas
-        self.over = self._step(self._address, self._weights, self._bounds, self.bars.features, self.observations)
+        self.over = self._step(self._address, self._weights, self._bounds, *self._seen)
         return self.latest.log_return if self.reward is log_equity else self._own_rewards()
 
     def state(self) -> dict[str, NDArray[Any]]:
-        """The arrays that change, for a checkpoint to read and write in place."""
-        names = ("_episodes", "_holdings", "_unit_prices", "observations")
-        return {name: getattr(self, name).view(np.uint8) for name in names}
+        """The bytes that change as it runs, which hold no address."""
+        states, assets = self._states[..., None], self._assets[..., None]
+        parts = {"account": states["account"], "next_event": states["timeline"]["next_event"]}
+        parts |= {name: assets[name] for name in ("bar", "position")}
+        parts |= {name: getattr(self, name) for name in ("_episodes", "_holdings", "_unit_prices", "observations")}
+        return {name: values.view(np.uint8) for name, values in parts.items()}
 
-    def __getstate__(self) -> dict[str, Any]:
+    def restore(self, state: Mapping[str, NDArray[Any]]) -> None:
+        """Carry on from where an env like this one had that `state`."""
+        first_places = np.cumsum(self._places) - self._places
+        self.reset(places=first_places[state["_episodes"].view(self._episodes.dtype)["market"]])  # for the addresses
+        for name, values in self.state().items():
+            values[...] = state[name]
+        self._count_over()
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         """Without what `_attach` makes: addresses, views and compiled code do not survive a copy."""
-        return {name: value for name, value in vars(self).items() if name not in self._attached}
+        return {name: value for name, value in vars(self).items() if name not in self._attached}, self.state()
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+    def __setstate__(self, saved: tuple[dict[str, Any], dict[str, NDArray[Any]]]) -> None:
+        vars(self).update(saved[0])
         self._attach()
+        self.restore(saved[1])
+
+    def _count_over(self) -> None:
+        self.over = int(np.count_nonzero(self.terminated | self.truncated))
 
     def _attach(self) -> None:
         before = set(vars(self))
@@ -237,19 +253,21 @@ class Env:
         self._targets = (Target * spec.symbols)()
         for broker in self._brokers:
             broker.state.plan = Plan(sizing=TARGET_WEIGHT, targets=self._targets)
+        self._states = np.zeros(self.count, dtype_of(State))
+        self._assets = np.zeros(self._holdings.shape, dtype_of(Asset))
+        self._seen = bars.features, self.observations.reshape(-1)
         ends = np.cumsum(bars.lengths + 1).tolist()
         markets = [
-            Market(ctypes.pointer(broker.state), broker.state.account, end - length - 1, end - 1, _pointer(rows))
+            Market(ctypes.pointer(broker.state), end - length - 1, end - 1, _pointer(rows))
             for broker, end, length, rows in zip(
                 self._brokers, ends, bars.lengths.tolist(), bars.first_rows, strict=True
             )
         ]
-        new = self._brokers[0].state.assets[0]
         self._batch = Batch(
             count=self.count,
             width=spec.symbols,
             length=self._length,
-            places=int((bars.lengths + max(self._length - 1, 0)).sum()),
+            places=int(self._places.sum()),
             group=self.group,
             most_units=self._unit_prices.shape[1],
             columns=spec.columns,
@@ -259,13 +277,15 @@ class Env:
             by_limit=bars.spec.orders == "limit",
             by_weights=bars.spec.orders == "weights",
             end_on_sale=self._end_on_sale,
-            blank=Holding(new.bar, new.position),
             choices=_pointer(self._choices),
             thetas=_pointer(self._thetas, ctypes.c_double),
             markets=(Market * len(markets))(*markets),
             moments=_pointer(bars.moments, Moment),
             episodes=_pointer(self._episodes, Episode),
+            states=_pointer(self._states, State),
+            assets=_pointer(self._assets, Asset),
             holdings=_pointer(self._holdings, Holding),
+            lines=(ctypes.c_int64 * stepping.LINES)(),
             unit_prices=_pointer(self._unit_prices, ctypes.c_double),
         )
         self._address = ctypes.addressof(self._batch)
@@ -298,7 +318,7 @@ def _pointer(values: NDArray[Any], kind: Any = ctypes.c_int64) -> Any:
 @cache
 def _loops() -> tuple[Any, Any]:
     batch, table, starts = RecordType(Batch), numba.float64[:, ::1], (numba.boolean[::1], numba.float64[::1])
-    seen = (numba.float32[::1], numba.float32[:, ::1])
+    seen = (numba.float32[::1], numba.float32[::1])
     key = f"env-{source_digest(stepping, actions)}"
     return (
         compile_cached(stepping.step_all, (batch, table, table, *seen), key, "the training env").entry_point,

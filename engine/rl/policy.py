@@ -40,14 +40,13 @@ class NumpyNetwork:
             values += bias
             values = np.maximum(values, zeros)
         weight, bias = self._last
-        values = multiply(values, weight)
-        values += bias
-        return values
+        outputs: Floats = multiply(values, weight)
+        outputs += bias
+        return outputs
 
     def each(self, observations: Floats) -> Floats:
         """For each row, what a call with that row alone gives. A product of whole matrices would round otherwise."""
-        outputs: Floats = self(observations[:, None], np.matmul)[:, 0]
-        return outputs
+        return self(observations[:, None], np.matmul)[:, 0]
 
 
 class Policy:

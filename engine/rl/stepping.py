@@ -1,25 +1,27 @@
 """The env's compiled loops. They place orders and move through the bars; the kernel fills and values them.
 
-No order outlives its step, so between steps an episode is only an account and its positions. Each market therefore has
-one broker, which the episodes borrow in turn.
+Each episode has its own copy of its market's `State` and assets. No order outlives its step, so the copies can all
+share that market's tables of orders and fills.
 """
 
 import math
 from typing import Any, Final
 
-from engine.compiled.jit import jitable
+from engine.compiled.functions import helper
 from engine.compiled.kernel import call
 from engine.compiled.records import copy_items
 from engine.kernel.accounting import closing_equity
 from engine.kernel.book import end, forget_history, newest_open
 from engine.kernel.carry import is_delisted
 from engine.kernel.instrument import value_of
-from engine.kernel.records import Pointer, Record, prefetch, record
-from engine.kernel.state import BY_STRATEGY, CANCELLED, FILL, NEVER, Account, Asset, LatestBar, Position, State
+from engine.kernel.records import Pointer, Record, clear, prefetch, record
+from engine.kernel.state import BY_STRATEGY, CANCELLED, FILL, NEVER, Asset, State
 from engine.kernel.step import FOLLOW, PLACE_BUY, PLACE_SELL, STEP, turn_to
 from engine.rl.actions import BUY, fit_weights, is_allowed, limit_price, share_of
 
 LEAST_LEFT: Final = 1e-6  # the share of equity that a wiped-out account is taken to keep, so that it has a logarithm
+LINES: Final = 4
+_PLACES_ORDER: Final = 2  # a bit of a line's number; the other says that a position is held
 
 
 @record
@@ -36,8 +38,7 @@ class Moment(Record):
 class Market(Record):
     """One symbol or, for target weights, all of them."""
 
-    state: Pointer[State]
-    new_account: Account
+    state: Pointer[State]  # as an episode begins
     first: int  # its moments
     last: int
     first_rows: Pointer[int]  # by slot: where the symbol's features begin
@@ -45,14 +46,13 @@ class Market(Record):
 
 @record
 class Episode(Record):
-    account: Account
-    next_event: int
     market: int
     first: int  # its moments
     now: int
     last: int
     bought: int  # how many of its unit prices are in use
     sold: int
+    next_in_line: int
     # The rest describe the latest step.
     time: int
     volatility: float
@@ -69,13 +69,10 @@ class Episode(Record):
 class Holding(Record):
     """One symbol of an episode."""
 
-    bar: LatestBar
-    kept: Position
     position: float
     qty: float
     price: float
     entry_price: float
-    is_ready: bool  # to be observed
 
 
 @record
@@ -93,40 +90,37 @@ class Batch(Record):
     by_limit: bool
     by_weights: bool
     end_on_sale: bool
-    blank: Holding
     choices: Pointer[int]  # by episode, unless the actions are weights
     thetas: Pointer[float]
     markets: Pointer[Market]
     moments: Pointer[Moment]
     episodes: Pointer[Episode]
+    states: Pointer[State]
+    assets: Pointer[Asset]  # `width` for each episode, like the holdings
     holdings: Pointer[Holding]
+    lines: Pointer[int]  # the first episode in each
     unit_prices: Pointer[float]  # for each episode, the prices of its purchases, oldest first
 
 
 def step_all(batch: Batch, weights: Any, bounds: Any, features: Any, observations: Any) -> int:
     """Take each running episode's action, and move it one moment on. Returns how many episodes are over."""
-    over = 0
-    for number in range(batch.count):
-        episode = batch.episodes[number]
-        if not (episode.terminated or episode.truncated):
-            state = _borrow(batch, number)
+    _line_up(batch)
+    over = batch.count
+    for line in range(LINES):
+        number = batch.lines[line]
+        while number >= 0:
+            episode, state = batch.episodes[number], batch.states[number]
             if batch.by_weights:
                 _set_targets(batch, state, weights[number], bounds)
+                _step(batch, number, batch.width)
             else:
-                _place_order(batch, state, batch.choices[number], batch.thetas[number] * episode.volatility)
-            episode.is_first = episode.now == episode.first
-            episode.now += 1
-            before = episode.equity
-            _move(batch, state, episode)
-            episode.log_return = math.log(max(episode.equity / before, LEAST_LEFT))
-            _read_fills(batch, state, number)
-            is_forced = _give_back(batch, state, number)
-            sold_out = batch.end_on_sale and batch.holdings[number].qty < 0 and not batch.holdings[number].position
-            episode.terminated = sold_out or is_forced or episode.account.wiped_out_step != NEVER
-            episode.truncated = episode.now == episode.last and not episode.terminated
-        over += episode.terminated or episode.truncated
+                if line & _PLACES_ORDER:
+                    _place_order(batch, state, batch.choices[number], batch.thetas[number] * episode.volatility)
+                _step(batch, number, 1)  # as a constant, it spares the loops over symbols
+            over -= not (episode.terminated or episode.truncated)
+            number = episode.next_in_line
     for number in range(batch.count):  # apart, since these copies would make the kernel wait for memory
-        _observe(batch, number, features, observations[number])
+        _observe(batch, number, features, observations)
     return over
 
 
@@ -139,22 +133,59 @@ def restart_some(batch: Batch, chosen: Any, draws: Any, features: Any, observati
             if number // batch.group != group:
                 group, draw = number // batch.group, draws[count]
             count += 1
+            clear(episode)
             _place(batch, episode, int(draw * batch.places))
-            episode.account = batch.markets[episode.market].new_account
-            episode.next_event = episode.bought = episode.sold = 0
-            episode.log_return = episode.fee = 0.0
-            episode.is_first = episode.terminated = episode.truncated = False
+            new = batch.states[number] = batch.markets[episode.market].state[0]
+            state = batch.states[number]
+            state.assets = batch.assets[number * batch.width]  # type: ignore[assignment]  # it takes the address
             for slot in range(batch.width):
-                batch.holdings[number * batch.width + slot] = batch.blank
-            state = _borrow(batch, number)
+                state.assets[slot] = new.assets[slot]
+                clear(batch.holdings[number * batch.width + slot])
             turn_to(state, batch.moments[episode.now].step)  # not through the steps before, on which cash may earn
             _move(batch, state, episode)
-            _give_back(batch, state, number)
-            _observe(batch, number, features, observations[number])
+            _observe(batch, number, features, observations)
     return count
 
 
-@jitable
+@helper
+def _line_up(batch: Batch) -> None:
+    """Link the running episodes that will do alike, so that the processor foresees most of the kernel's branches."""
+    for line in range(LINES):
+        batch.lines[line] = -1
+    for number in range(batch.count - 1, -1, -1):
+        episode, position = batch.episodes[number], batch.holdings[number * batch.width].position
+        if not (episode.terminated or episode.truncated):
+            places_order = is_allowed(batch.choices[number], position, batch.most_units > 0)
+            line = 0 if batch.by_weights else _PLACES_ORDER * places_order + (position > 0)
+            episode.next_in_line, batch.lines[line] = batch.lines[line], number
+
+
+@helper
+def _step(batch: Batch, number: int, width: int) -> None:
+    episode, state, first = batch.episodes[number], batch.states[number], number * width
+    for slot in range(width):
+        holding, position = batch.holdings[first + slot], state.assets[slot].position
+        holding.entry_price = position.entry_price if position.qty else 0.0
+        holding.qty = holding.price = 0.0
+    episode.is_first = episode.now == episode.first
+    episode.now += 1
+    before = episode.equity
+    _move(batch, state, episode)
+    episode.log_return = math.log(max(episode.equity / before, LEAST_LEFT))
+    _read_fills(batch, state, episode, first)
+    is_forced = False
+    for slot in range(width):
+        batch.holdings[first + slot].position = state.assets[slot].position.qty
+        is_forced |= _cancel_orders(state, state.assets[slot])
+    forget_history(state)
+    if batch.most_units:
+        _track_units(batch, number, batch.holdings[first].position)
+    sold_out = batch.end_on_sale and batch.holdings[first].qty < 0 and not batch.holdings[first].position
+    episode.terminated = sold_out or is_forced or state.account.wiped_out_step != NEVER
+    episode.truncated = episode.now == episode.last and not episode.terminated
+
+
+@helper
 def _place(batch: Batch, episode: Episode, place: int) -> None:
     """An episode may hang over either end of its market, and is cut short there, so all bars are equally likely."""
     overhang, episode.market = max(batch.length - 1, 0), 0
@@ -168,55 +199,29 @@ def _place(batch: Batch, episode: Episode, place: int) -> None:
     episode.last = min(start + batch.length, market.last) if batch.length else market.last
 
 
-@jitable
-def _borrow(batch: Batch, number: int) -> State:
-    episode = batch.episodes[number]
-    state = batch.markets[episode.market].state[0]
-    state.account = episode.account
-    state.timeline.next_event = episode.next_event
-    for slot in range(batch.width):
-        asset, holding = state.assets[slot], batch.holdings[number * batch.width + slot]
-        asset.bar = holding.bar
-        asset.position = holding.kept
-        holding.entry_price = holding.kept.entry_price if holding.kept.qty else 0.0
-    return state
-
-
-@jitable
-def _give_back(batch: Batch, state: State, number: int) -> bool:
-    """Leave the broker with no orders and an empty ledger. Returns whether a forced exit was still under way."""
-    episode, is_forced = batch.episodes[number], False
-    for slot in range(batch.width):
-        asset = state.assets[slot]
-        while asset.book.open_count:
-            order = state.orders[newest_open(state, asset)]
-            is_forced |= order.id == asset.position.forced_id
-            end(state, order, CANCELLED, BY_STRATEGY)
-    forget_history(state)
-    for slot in range(batch.width):
-        asset, holding = state.assets[slot], batch.holdings[number * batch.width + slot]
-        holding.bar = asset.bar
-        holding.kept = asset.position
-        holding.position = asset.position.qty
-        holding.is_ready = not batch.by_weights or _is_ready(batch, state, asset)
-    episode.account = state.account
-    episode.next_event = state.timeline.next_event
+@helper
+def _cancel_orders(state: State, asset: Asset) -> bool:
+    """Returns whether a forced exit was still under way."""
+    is_forced = False
+    while asset.book.open_count:
+        order = state.orders[newest_open(state, asset)]
+        is_forced |= order.id == asset.position.forced_id
+        end(state, order, CANCELLED, BY_STRATEGY)
     return is_forced
 
 
-@jitable
+@helper
 def _place_order(batch: Batch, state: State, choice: int, theta: float) -> None:
     asset, request = state.assets[0], state.request
-    if is_allowed(choice, asset.position.qty, batch.most_units > 0):
-        request.good_for = 1.0
-        if batch.most_units:
-            request.qty = 1.0 if choice == BUY else min(asset.position.qty, 1.0)
-        if batch.by_limit:
-            request.limit = limit_price(asset.bar.close, theta)
-        call(state, PLACE_BUY if choice == BUY else PLACE_SELL, state.account.step, 0)
+    request.good_for = 1.0
+    if batch.most_units:
+        request.qty = 1.0 if choice == BUY else min(asset.position.qty, 1.0)
+    if batch.by_limit:
+        request.limit = limit_price(asset.bar.close, theta)
+    call(state, PLACE_BUY if choice == BUY else PLACE_SELL, state.account.step, 0)
 
 
-@jitable
+@helper
 def _set_targets(batch: Batch, state: State, weights: Any, bounds: Any) -> None:
     for slot in range(batch.width):
         if not _is_ready(batch, state, state.assets[slot]):
@@ -232,12 +237,12 @@ def _set_targets(batch: Batch, state: State, weights: Any, bounds: Any) -> None:
     call(state, FOLLOW, state.account.step, 0)
 
 
-@jitable
+@helper
 def _is_ready(batch: Batch, state: State, asset: Asset) -> bool:
     return asset.bar.row >= batch.warmup and not is_delisted(state, asset)
 
 
-@jitable
+@helper
 def _move(batch: Batch, state: State, episode: Episode) -> None:
     moment = batch.moments[episode.now]
     prefetch(batch.moments, episode.now + 3)  # the processor cannot follow so many episodes by itself
@@ -249,28 +254,22 @@ def _move(batch: Batch, state: State, episode: Episode) -> None:
     episode.market_return = moment.market_return
 
 
-@jitable
-def _read_fills(batch: Batch, state: State, number: int) -> None:
-    episode = batch.episodes[number]
+@helper
+def _read_fills(batch: Batch, state: State, episode: Episode, first_holding: int) -> None:
     episode.fee = 0.0
-    for slot in range(batch.width):
-        holding = batch.holdings[number * batch.width + slot]
-        holding.qty = holding.price = 0.0
     for row in range(state.account.entry_count):
         entry = state.entries[row]
         if entry.kind == FILL:
-            holding = batch.holdings[number * batch.width + entry.slot]
+            holding = batch.holdings[first_holding + entry.slot]
             total = holding.qty + entry.qty
             # The volume cap can split an order between a close and the next open.
             in_parts = holding.qty * entry.qty > 0.0
             holding.price = (holding.qty * holding.price + entry.qty * entry.price) / total if in_parts else entry.price
             holding.qty = total
             episode.fee += entry.fee
-    if batch.most_units:
-        _track_units(batch, number, state.assets[0].position.qty)
 
 
-@jitable
+@helper
 def _track_units(batch: Batch, number: int, position: float) -> None:
     """Units are sold oldest first, where the kernel keeps only their average price."""
     episode, holding, first = batch.episodes[number], batch.holdings[number], number * batch.most_units
@@ -284,27 +283,25 @@ def _track_units(batch: Batch, number: int, position: float) -> None:
         episode.sold += 1
 
 
-@jitable
-def _observe(batch: Batch, number: int, features: Any, observation: Any) -> None:
-    """As `Agent` does in a backtest."""
-    episode = batch.episodes[number]
-    window, market = batch.obs_length * batch.columns, batch.markets[episode.market]
+@helper
+def _observe(batch: Batch, number: int, features: Any, observations: Any) -> None:
+    """As `Agent` does in a backtest. `observations` are flat."""
+    episode, state, window = batch.episodes[number], batch.states[number], batch.obs_length * batch.columns
     for slot in range(batch.width):
-        holding = batch.holdings[number * batch.width + slot]
-        part = observation[slot * (window + batch.observes_position) :]
-        if holding.is_ready:
-            last = (market.first_rows[slot] + holding.bar.row + 1) * batch.columns
-            copy_items(part, features[last - window :], window)
+        asset, first = state.assets[slot], (number * batch.width + slot) * (window + batch.observes_position)
+        if not batch.by_weights or _is_ready(batch, state, asset):
+            last = (batch.markets[episode.market].first_rows[slot] + asset.bar.row + 1) * batch.columns
+            copy_items(observations, first, features, last - window, window)
             prefetch(features, last + 8 * batch.columns)
         else:
             for place in range(window):
-                part[place] = 0.0
+                observations[first + place] = 0.0
         if batch.by_weights:
-            value = value_of(market.state[0].assets[slot].instrument, holding.position, holding.bar.close)
-            part[window] = share_of(value, episode.equity)
+            value = value_of(asset.instrument, asset.position.qty, asset.bar.close)
+            observations[first + window] = share_of(value, episode.equity)
         elif batch.observes_position:
-            part[window] = holding.position > 0
+            observations[first + window] = asset.position.qty > 0
 
 
 for _function in (is_allowed, limit_price, fit_weights, share_of):
-    jitable(_function)
+    helper(_function)

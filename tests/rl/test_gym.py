@@ -92,7 +92,7 @@ def test_mistakes_are_named(orders, bars):
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
 def test_a_copy_carries_on_as_the_original_does(duplicate, orders, bars):
-    original = TradingVectorEnv(bars, 4, orders=orders, max_episode_steps=5)
+    original = TradingVectorEnv({"a": bars[:300], "b": bars[200:] * 3}, 8, orders=orders, max_episode_steps=5)
     original.reset(seed=0)
     original.action_space.seed(0)
     original.step(original.action_space.sample())
