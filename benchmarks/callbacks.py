@@ -4,12 +4,13 @@ python -m benchmarks.callbacks [BARS]
 """
 
 import os
+import subprocess
 import sys
+import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stderr
 from io import StringIO
-from unittest.mock import patch
 
 os.environ["RAPTORBT_NO_VERSION_CHECK"] = "1"  # or importing it makes a network request
 
@@ -18,7 +19,7 @@ import pandas as pd
 import raptorbt
 from raptorbt.strategy import orders
 
-from benchmarks.harness import Comparison, check_alike, race, report, seeded_bars
+from benchmarks.harness import Comparison, check_alike, cpu_seconds, race, report, seeded_bars
 from engine import Bar, Strategy, run
 from engine.core import runtime
 
@@ -148,12 +149,33 @@ def compare(
     return race(workload, "bars/s", target, (len(bars), trades), peers)
 
 
+def time_first_run(name: str, count: int) -> None:
+    """For a new process."""
+    bars = seeded_bars(count)
+    columns = raptor_columns(bars)
+    entrants = {
+        "candlebus": lambda: run(bars, Cross(), cash=CASH).summary,
+        "raptorbt": lambda: run_raptor(RaptorCross(bars["close"]), columns),
+    }
+    print(cpu_seconds(entrants[name], repeats=1))
+
+
+def first_runs(workload: str, count: int, **environment: str) -> Comparison:
+    def rate(name: str) -> float:
+        command = [sys.executable, "-c", f"from benchmarks.callbacks import *; time_first_run({name!r}, {count})"]
+        return count / float(subprocess.check_output(command, env=os.environ | environment))
+
+    ours, theirs = map(max, zip(*[(rate("candlebus"), rate("raptorbt")) for _ in range(3)], strict=True))
+    return Comparison(workload, "bars/s", ours, {"raptorbt": theirs}, 2)
+
+
 def comparisons(count: int = BARS) -> Iterator[Comparison]:
     bars = seeded_bars(count)
     crosses = (Cross, lambda: RaptorCross(bars["close"]), PyCross)
-    with patch.object(runtime, "compiling_pays", lambda *progress: False):
-        yield compare("SMA cross, interpreted as in a process's first short run", 2, bars, *crosses)
     runtime.compiled_call()
+    yield first_runs("SMA cross, as a process's first run", count)
+    with tempfile.TemporaryDirectory() as empty:
+        yield first_runs("The same where the broker was never compiled", count, NUMBA_CACHE_DIR=empty)
     yield compare("Idle callback", 2.5, bars, Idle, RaptorIdle, PyIdle)
     yield compare("SMA cross in a callback", 2, bars, *crosses)
     yield compare("A limit order on every bar", 8, bars, Quote, RaptorQuote, PyQuote)

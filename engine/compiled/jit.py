@@ -40,22 +40,28 @@ def compile_cached(function: Any, signature: tuple[Any, ...], key: str, what: st
     not the kernel's. `what` is named if the compilation takes long.
     """
     dispatcher = numba.njit(**OPTIONS | options)(function)
-    with _cached_in(os.fspath(compiled_folder() / key), dispatcher), announced(what):
+    with announced(what), locked(compiled_folder() / key):
+        _cache_in(compiled_folder() / key, dispatcher)
         dispatcher.compile(signature)
     return dispatcher.overloads[signature]
 
 
-@contextmanager
-def _cached_in(folder: str, dispatcher: Any) -> Iterator[None]:
-    """One process compiles, and any others wait to load its work. Without a writable folder, nothing is kept."""
-    lock = FileLock(f"{folder}.lock")
+def _cache_in(folder: Path, dispatcher: Any) -> None:
+    """Without a writable folder, nothing is kept."""
     config: Any = numba.config
     users_choice = config.CACHE_DIR
-    with suppress(OSError):
-        lock.acquire()
-        config.CACHE_DIR = folder
+    if os.access(folder.parent, os.W_OK):
+        config.CACHE_DIR = os.fspath(folder)
         dispatcher.enable_caching()
     config.CACHE_DIR = users_choice
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """One process compiles what belongs at `path`, and any others wait to load its work."""
+    lock = FileLock(f"{path}.lock")
+    with suppress(OSError):
+        lock.acquire()
     try:
         yield
     finally:

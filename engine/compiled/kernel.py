@@ -5,16 +5,19 @@ import pkgutil
 from functools import cache
 from typing import Any, get_args, get_type_hints
 
-import llvmlite.binding
+from llvmlite import ir
 from numba import types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 
 import engine.kernel
 from engine.compiled.functions import Options, helper
-from engine.compiled.jit import compile_cached, functions_of
-from engine.compiled.records import RecordType, pointer_at
+from engine.compiled.jit import announced, functions_of, locked
+from engine.compiled.records import RecordType
+from engine.core import machine_code
+from engine.core.runtime import compiled_folder
 from engine.kernel import state, step
 
-_SYMBOL = "candlebus_kernel"
 _SCALARS = {float: types.float64, Any: types.float64, int: types.int64, bool: types.boolean, type(None): types.none}
 # These are rare or have many callers, so they stay functions. The rest are inlined.
 _APART = """
@@ -46,18 +49,47 @@ def _declare(function: Any) -> None:
 for _module in pkgutil.iter_modules(engine.kernel.__path__, "engine.kernel."):
     if _module.name != "engine.kernel.records":
         for _function in functions_of(importlib.import_module(_module.name)):
-            if _function is not step.call:
-                _declare(_function)
+            _declare(_function)
 
-STATE = RecordType(state.State)
-_ARGUMENTS = (STATE, types.int64, types.int64, types.int64)
-_compiled = compile_cached(step.call, _ARGUMENTS, "kernel", "the broker")
+_CALL = types.int64(RecordType(state.State), types.int64, types.int64, types.int64)
+# Other compiled code calls it by name, once it is loaded. To link it in would be to optimise all of it again.
+call: Any = types.ExternalFunction(machine_code.FOR_C, _CALL)
 
-call_at = _compiled.entry_point  # for Python; it takes the state's address
-states_at = pointer_at(state.State)
 
-# Other compiled code calls it by name. To link it in would be to optimise all of it again.
-llvmlite.binding.add_symbol(
-    _SYMBOL, _compiled.library.get_pointer_to_function(_compiled.fndesc.llvm_cfunc_wrapper_name)
-)
-call: Any = types.ExternalFunction(_SYMBOL, types.int64(*_ARGUMENTS))
+def compile_kernel() -> bytes:
+    """The object code, which is also written to the cache."""
+    file = machine_code.file_in(compiled_folder())
+    with announced("the broker"), locked(file):
+        if not (code := machine_code.read(file)):
+            machine_code.write(file, code := _object_code())
+    return code
+
+
+@global_compiler_lock
+def _object_code() -> bytes:
+    """Our own entry points, since numba's need numba to be loaded."""
+    context = cpu_target.target_context
+    context.refresh()
+    library = context.codegen().create_library("kernel")
+    library.enable_object_caching()
+    module, word, address = context.create_module("entries"), ir.IntType(64), ir.IntType(8).as_pointer()
+
+    for_c = ir.Function(module, ir.FunctionType(word, [address, word, word, word]), machine_code.FOR_C)
+    for_c.attributes.add("noinline")
+    builder = ir.IRBuilder(for_c.append_basic_block())
+    function = cpu_target.typing_context.resolve_value_type(step.call)
+    signature = function.get_call_type(cpu_target.typing_context, _CALL.args, {})
+    with context.push_code_library(library):
+        builder.ret(context.get_function(function, signature)(builder, for_c.args))
+
+    fastcall = ir.FunctionType(address, [address, address.as_pointer(), word])
+    builder = ir.IRBuilder(ir.Function(module, fastcall, machine_code.FOR_PYTHON).append_basic_block())
+    python = context.get_python_api(builder)
+    first, *others = (builder.load(builder.gep(builder.function.args[1], [word(place)])) for place in range(4))
+    outcome = builder.call(for_c, [python.long_as_voidptr(first), *map(python.long_as_longlong, others)])
+    builder.ret(python.long_from_longlong(outcome))
+
+    library.add_ir_module(module)
+    library.finalize()
+    code: bytes = library.serialize_using_object_code()[2][0]
+    return code

@@ -2,27 +2,26 @@
 
 import hashlib
 import os
-import sys
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from engine.machine import cache_root
 
-# A unit of `State.work` takes about 2 µs to interpret. Loading the compiled kernel takes most of a second, and the
-# first compilation a good deal longer.
-_WORTH_LOADING = 300_000
+# A unit of `State.work` takes about 2 µs to interpret. Loading the compiled kernel takes 20 ms, and compiling it a
+# good many seconds.
+_WORTH_LOADING = 10_000
 _WORTH_COMPILING = 1_500_000
 _FAIR_SAMPLE = 30_000
-_KERNEL = "engine.compiled.kernel"
 _TRANSLATORS = ("functions.py", "jit.py", "kernel.py", "records.py")
 _SOURCES = Path(__file__).parents[1]
 
 CompiledCall = Callable[[int, int, int, int], int]
 
 _interpreted_work = 0
+_call: CompiledCall | None = None
 
 
 def compiled_folder() -> Path:
@@ -37,7 +36,7 @@ def _sources_digest() -> str:
 
 
 def is_loaded() -> bool:
-    return _KERNEL in sys.modules
+    return _call is not None
 
 
 def compiling_pays(work: int, run_work: int, progress: float) -> bool:
@@ -48,16 +47,25 @@ def compiling_pays(work: int, run_work: int, progress: float) -> bool:
     global _interpreted_work
     _interpreted_work += work
     total = _interpreted_work + (run_work * (1 / progress - 1) if run_work > _FAIR_SAMPLE else 0)
-    return (
-        is_loaded()
-        or total > _WORTH_COMPILING
-        or (total > _WORTH_LOADING and os.access(compiled_folder() / "kernel", os.R_OK))
-    )
+    return is_loaded() or total > _WORTH_COMPILING or (total > _WORTH_LOADING and bool(_cached_kernel()))
 
 
-# `engine.compiled` builds on this package and loads numba, so it is reached by name, as a plug-in is.
 def compiled_call() -> CompiledCall:
-    return cast(CompiledCall, import_module(_KERNEL).call_at)
+    """`engine.kernel.step.call`, which takes the state as its address."""
+    global _call
+    if _call is None:
+        from engine.core import machine_code
+
+        # `engine.compiled` builds on this package and loads numba, so it is reached by name, as a plug-in is.
+        _call = machine_code.load(_cached_kernel() or import_module("engine.compiled.kernel").compile_kernel())
+    return _call
+
+
+@cache
+def _cached_kernel() -> bytes:
+    from engine.core import machine_code
+
+    return machine_code.read(machine_code.file_in(compiled_folder()))
 
 
 def compiled_strategy(trader: Any) -> Any:

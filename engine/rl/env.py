@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from engine.compiled.jit import compile_cached, source_digest
 from engine.compiled.records import RecordType
+from engine.core import runtime
 from engine.core.broker import Broker
 from engine.core.lookahead import BarFunction, FullCheck
 from engine.core.settings import BrokerSettings, instrument, settle
@@ -317,6 +318,7 @@ def _pointer(values: NDArray[Any], kind: Any = ctypes.c_int64) -> Any:
 
 @cache
 def _loops() -> tuple[Any, Any]:
+    runtime.compiled_call()  # which they link to
     batch, table, starts = RecordType(Batch), numba.float64[:, ::1], (numba.boolean[::1], numba.float64[::1])
     seen = (numba.float32[::1], numba.float32[::1])
     key = f"env-{source_digest(stepping, actions)}"
