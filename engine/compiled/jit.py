@@ -1,5 +1,6 @@
 """Compiles functions with numba, and caches them on disk."""
 
+import gc
 import hashlib
 import inspect
 import os
@@ -40,7 +41,7 @@ def compile_cached(function: Any, signature: tuple[Any, ...], key: str, what: st
     not the kernel's. `what` is named if the compilation takes long.
     """
     dispatcher = numba.njit(**OPTIONS | options)(function)
-    with announced(what), locked(compiled_folder() / key):
+    with announced(what), compiling(compiled_folder() / key):
         _cache_in(compiled_folder() / key, dispatcher)
         dispatcher.compile(signature)
     return dispatcher.overloads[signature]
@@ -57,15 +58,18 @@ def _cache_in(folder: Path, dispatcher: Any) -> None:
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
+def compiling(path: Path) -> Iterator[None]:
     """One process compiles what belongs at `path`, and any others wait to load its work."""
-    lock = FileLock(f"{path}.lock")
+    lock, was_collecting = FileLock(f"{path}.lock"), gc.isenabled()
     with suppress(OSError):
         lock.acquire()
+    gc.disable()  # numba makes so many objects that collecting them would take an eighth of its time
     try:
         yield
     finally:
         lock.release()
+        if was_collecting:
+            gc.enable()
 
 
 @contextmanager

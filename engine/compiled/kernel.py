@@ -12,7 +12,7 @@ from numba.core.registry import cpu_target
 
 import engine.kernel
 from engine.compiled.functions import Options, helper
-from engine.compiled.jit import announced, functions_of, locked
+from engine.compiled.jit import announced, compiling, functions_of
 from engine.compiled.records import RecordType
 from engine.core import machine_code
 from engine.core.runtime import compiled_folder
@@ -59,7 +59,7 @@ call: Any = types.ExternalFunction(machine_code.FOR_C, _CALL)
 def compile_kernel() -> bytes:
     """The object code, which is also written to the cache."""
     file = machine_code.file_in(compiled_folder())
-    with announced("the broker"), locked(file):
+    with announced("the broker"), compiling(file):
         if not (code := machine_code.read(file)):
             machine_code.write(file, code := _object_code())
     return code
