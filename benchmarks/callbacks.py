@@ -172,7 +172,7 @@ def first_runs(workload: str, count: int, **environment: str) -> Comparison:
 def comparisons(count: int = BARS) -> Iterator[Comparison]:
     bars = seeded_bars(count)
     crosses = (Cross, lambda: RaptorCross(bars["close"]), PyCross)
-    runtime.compiled_call()
+    runtime.compiled_kernel()
     yield first_runs("SMA cross, as a process's first run", count)
     with tempfile.TemporaryDirectory() as empty:
         yield first_runs("The same where the broker was never compiled", count, NUMBA_CACHE_DIR=empty)

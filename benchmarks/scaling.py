@@ -162,7 +162,7 @@ for suffix, compiled in (("", False), ("_compiled", True)):
 def measure(name: str, count: int) -> dict[str, float]:
     """With the kernel loaded and the strategy compiled beforehand, so that both sizes run the same code."""
     make, work, (small, _) = WORKLOADS[name]
-    runtime.compiled_call()
+    runtime.compiled_kernel()
     work(make(small // 10))
     bars = make(count)
     seconds = cpu_seconds(lambda: work(bars), repeats=2)

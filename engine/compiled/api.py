@@ -42,7 +42,7 @@ ADVICE = "candlebus: "  # starts a typing error that is already in the user's wo
 WORDS = ("sell", "buy", "taker", "maker", *STATUSES, *ROLES, *REASONS)
 _SIDES, _LIQUIDITY, _STATUSES, _ROLES, _REASONS = 0, 2, 4, 4 + len(STATUSES), 4 + len(STATUSES) + len(ROLES)
 
-_ROWS_AHEAD = 48  # how early prices are fetched from memory
+_ROWS_AHEAD = 128  # how early prices are fetched from memory
 
 _runs_at, _slots_at, _bytes_at = map(pointer_at, (handles.Run, ctypes.c_int64, ctypes.c_int8))
 
@@ -157,7 +157,8 @@ def next_moment(run: Any) -> Any:
 def _move(cursor: Any, moment: int) -> None:
     cursor.row += 1
     cursor.moment = moment
-    step.expect_bar(cursor.columns, cursor.row + _ROWS_AHEAD)
+    if not cursor.row & 7:  # eight prices fill a cache line
+        step.expect_bar(cursor.columns, cursor.row + _ROWS_AHEAD)
 
 
 @method(RunType, "bars")

@@ -26,6 +26,7 @@ Chooser = Callable[..., Any]  # from the types of a call's arguments to the func
 class Options:
     inline: bool = True
     raises: bool = True  # and may count references
+    has_long_loop: bool = False
     signature: Callable[[], Any] | None = None  # the only one, to which all arguments are cast
 
 
@@ -99,7 +100,8 @@ def _translate(function: Any, arguments: tuple[Any, ...], options: Options, resu
     translation.result = compiler.compile_extra(
         typing_context, context, function, arguments, result, flags, {}, library
     )
-    _keep_loops_rolled(translation.modules[0].get_global(translation.result.fndesc.mangled_name))
+    if not options.has_long_loop:
+        _keep_loops_rolled(translation.modules[0].get_global(translation.result.fndesc.mangled_name))
     return translation
 
 

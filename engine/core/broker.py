@@ -71,7 +71,7 @@ class Broker:
         self.request_numbers = memoryview(self.request).cast("B").cast("d")  # quicker to write than by field
         self._buffers: list[object] = []
         self._prices: list[list[NDArray[Any]]] = []
-        self.compiled_call = runtime.compiled_call() if runtime.is_loaded() else None
+        self.compiled_call = runtime.compiled_kernel().call if runtime.is_loaded() else None
 
     def __getstate__(self) -> dict[str, Any]:
         views = ("state", "address", "account", "request", "request_numbers")
@@ -205,7 +205,7 @@ class Broker:
             stage += stage // 4
 
     def compile(self) -> None:
-        self.compiled_call = runtime.compiled_call()
+        self.compiled_call = runtime.compiled_kernel().call
 
     def make_room(self) -> None:
         self.tables.make_room(self._progress())

@@ -8,14 +8,18 @@ import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Final
+from typing import NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
 
-# The object code has `engine.kernel.step.call` under two names. Both take the state as its address.
-FOR_C: Final = "candlebus_kernel"
-FOR_PYTHON: Final = "candlebus_kernel_fastcall"
+
+class Exports(NamedTuple):
+    """The kernel's functions of these names. They take a record or a column as its address."""
+
+    call: Callable[..., int]
+    count_valid: Callable[..., int]
+
 
 _METH_FASTCALL = 0x80
 _DIGEST_SIZE = hashlib.sha256().digest_size
@@ -32,6 +36,11 @@ class _PyMethodDef(ctypes.Structure):
 
 _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(("PyCFunction_NewEx", ctypes.pythonapi))
 _in_use: list[object] = []  # what the loaded functions point into
+
+
+def symbols(name: str) -> tuple[str, str]:
+    """Of an export in the object code: as compiled code calls it, and as Python does."""
+    return f"candlebus_{name}", f"candlebus_{name}_fastcall"
 
 
 def file_in(folder: Path) -> Path:
@@ -57,16 +66,19 @@ def write(file: Path, code: bytes) -> None:
         file.write_bytes(hashlib.sha256(code).digest() + code)
 
 
-def load(code: bytes) -> Callable[..., int]:
-    """Returns the function for Python. Code that numba compiles from now on can call the other by its name."""
+def load(code: bytes) -> Exports:
+    """Code that numba compiles from now on can call them too."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
     linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
     linker.add_object_file(llvm.ObjectFileRef.from_data(code))
     linker.finalize_object()
-    llvm.add_symbol(FOR_C, linker.get_function_address(FOR_C))
-    definition = _PyMethodDef(b"call", linker.get_function_address(FOR_PYTHON), _METH_FASTCALL)
-    _in_use.extend((linker, definition))
-    function: Callable[..., int] = _new_builtin(ctypes.addressof(definition), None, None)
-    return function
+    functions = []
+    for name in Exports._fields:
+        for_c, for_python = symbols(name)
+        llvm.add_symbol(for_c, linker.get_function_address(for_c))
+        definition = _PyMethodDef(name.encode(), linker.get_function_address(for_python), _METH_FASTCALL)
+        _in_use.append((linker, definition))
+        functions.append(_new_builtin(ctypes.addressof(definition), None, None))
+    return Exports(*functions)

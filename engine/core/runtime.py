@@ -2,26 +2,26 @@
 
 import hashlib
 import os
-from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from engine.machine import cache_root
+
+if TYPE_CHECKING:
+    from engine.core.machine_code import Exports
 
 # A unit of `State.work` takes about 2 µs to interpret. Loading the compiled kernel takes 20 ms, and compiling it a
 # good many seconds.
 _WORTH_LOADING = 10_000
 _WORTH_COMPILING = 1_500_000
 _FAIR_SAMPLE = 30_000
-_TRANSLATORS = ("functions.py", "jit.py", "kernel.py", "records.py")
+_TRANSLATORS = ("compiled/functions", "compiled/jit", "compiled/kernel", "compiled/records", "core/machine_code")
 _SOURCES = Path(__file__).parents[1]
 
-CompiledCall = Callable[[int, int, int, int], int]
-
 _interpreted_work = 0
-_call: CompiledCall | None = None
+_kernel: "Exports | None" = None
 
 
 def compiled_folder() -> Path:
@@ -31,12 +31,12 @@ def compiled_folder() -> Path:
 
 @cache
 def _sources_digest() -> str:
-    files = [*sorted((_SOURCES / "kernel").glob("*.py")), *(_SOURCES / "compiled" / name for name in _TRANSLATORS)]
+    files = [*sorted((_SOURCES / "kernel").glob("*.py")), *(_SOURCES / f"{name}.py" for name in _TRANSLATORS)]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
 
 
 def is_loaded() -> bool:
-    return _call is not None
+    return _kernel is not None
 
 
 def compiling_pays(work: int, run_work: int, progress: float) -> bool:
@@ -50,15 +50,14 @@ def compiling_pays(work: int, run_work: int, progress: float) -> bool:
     return is_loaded() or total > _WORTH_COMPILING or (total > _WORTH_LOADING and bool(_cached_kernel()))
 
 
-def compiled_call() -> CompiledCall:
-    """`engine.kernel.step.call`, which takes the state as its address."""
-    global _call
-    if _call is None:
+def compiled_kernel() -> "Exports":
+    global _kernel
+    if _kernel is None:
         from engine.core import machine_code
 
         # `engine.compiled` builds on this package and loads numba, so it is reached by name, as a plug-in is.
-        _call = machine_code.load(_cached_kernel() or import_module("engine.compiled.kernel").compile_kernel())
-    return _call
+        _kernel = machine_code.load(_cached_kernel() or import_module("engine.compiled.kernel").compile_kernel())
+    return _kernel
 
 
 @cache

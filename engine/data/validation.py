@@ -7,9 +7,12 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from engine.core import runtime
+from engine.core.tables import address_of
 from engine.data.names import PRICES
 from engine.data.table import Floats, Ints, Mask, show_time
 from engine.errors import UserError
+from engine.kernel.bars import is_valid
 from engine.terminal import counted
 
 WIDEN_LIMIT = 0.001  # how far a high or low may miss the open or close, as a share of that price
@@ -96,14 +99,13 @@ class Piece(msgspec.Struct, kw_only=True):
             self.drop(bad)
 
 
-def all_valid(opens: Floats, highs: Floats, lows: Floats, closes: Floats, volumes: Floats) -> bool:
-    """Whether no bar needs any mending. NaN fails every comparison, and so fails here."""
-    for start in range(0, len(closes), _BLOCK):
-        first, high, low, last, volume = (one[start : start + _BLOCK] for one in (opens, highs, lows, closes, volumes))
-        bracketed = ((low <= first) & (first <= high) & (low <= last) & (last <= high)).all()
-        if not (bracketed and low.min() > 0 and high.max() < np.inf and 0 <= volume.min() <= volume.max() < np.inf):
-            return False
-    return True
+def all_valid(*columns: Floats) -> bool:
+    """Whether no bar needs any mending. The columns are those of `FIELDS`."""
+    rows = len(columns[0])
+    are_plain = (one.flags.c_contiguous and one.flags.aligned and one.dtype == np.float64 for one in columns)
+    if runtime.is_loaded() and all(are_plain):
+        return runtime.compiled_kernel().count_valid(rows, *map(address_of, columns)) == rows
+    return all(np.all(is_valid(*(one[first : first + _BLOCK] for one in columns))) for first in range(0, rows, _BLOCK))
 
 
 def mend(piece: Piece, cell: Callable[[str, int], str]) -> None:

@@ -318,7 +318,7 @@ def _pointer(values: NDArray[Any], kind: Any = ctypes.c_int64) -> Any:
 
 @cache
 def _loops() -> tuple[Any, Any]:
-    runtime.compiled_call()  # which they link to
+    runtime.compiled_kernel()  # which they link to
     batch, table, starts = RecordType(Batch), numba.float64[:, ::1], (numba.boolean[::1], numba.float64[::1])
     seen = (numba.float32[::1], numba.float32[::1])
     key = f"env-{source_digest(stepping, actions)}"

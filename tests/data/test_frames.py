@@ -1,9 +1,13 @@
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from engine.data.frames import as_frames
+from engine.data.validation import all_valid
 from engine.errors import UserError
+from tests.core.helpers import kernel
 from tests.data.samples import assert_same, make_bars, notes
 
 BARS, OTHER = make_bars(), make_bars(price=40, seed=1)
@@ -53,11 +57,24 @@ def test_a_clean_frame_is_not_copied(unit):
 
 @pytest.mark.parametrize("field", ["open", "high", "low", "close", "volume"])
 @pytest.mark.parametrize("value", [-1, np.inf])
-def test_an_edit_after_a_check_is_caught(field, value):
+@pytest.mark.parametrize("mode", ["interpreted", "compiled"])
+def test_an_edit_after_a_check_is_caught(field, value, mode):
     frame = as_frames(make_bars(70_000, "min"))["asset"]
     frame.loc[frame.index[-1], field] = value
-    with pytest.raises(UserError, match=f"'X', row 69999 .*{field}"):
+    with kernel(mode), pytest.raises(UserError, match=f"'X', row 69999 .*{field}"):
         as_frames({"X": frame})
+
+
+@pytest.mark.parametrize("mode", ["interpreted", "compiled"])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_the_quick_check_sees_a_wrong_price_in_any_row(mode, stride):
+    good = np.tile([[10.0], [12.0], [9.0], [11.0], [5.0]], 37 * stride)
+    with kernel(mode):
+        assert all_valid(*good[:, ::stride])
+        for row, (field, value) in product(range(37), [(0, 13.0), (1, np.nan), (2, 0.0), (3, 8.0), (4, np.nan)]):
+            bad = good.copy()[:, ::stride]
+            bad[field, row] = value
+            assert not all_valid(*bad)
 
 
 def test_extra_columns_follow_their_rows():
