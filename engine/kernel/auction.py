@@ -25,6 +25,7 @@ from engine.kernel.book import (
     note_change,
     rest,
     shelve,
+    target_id,
     waiting,
 )
 from engine.kernel.execution import execute, is_marketable, is_trading, reaches, release_legs
@@ -147,24 +148,25 @@ def _scale_basket(state: State) -> None:
     for at_close in range(2 if state.timeline.ends_session else 1):
         needed, count = 0.0, 0
         for slot in range(state.asset_count):
-            target = _open_weight(state, state.assets[slot], at_close)
-            if target.id:
-                needed += abs(target.amount) * state.assets[slot].instrument.initial_margin
+            asset = state.assets[slot]
+            target = state.orders[target_id(asset, at_close > 0)]
+            if _is_open_weight(asset, target):
+                needed += abs(target.amount) * asset.instrument.initial_margin
                 count += 1
         if count > 1 and needed > 1.0 + SLACK:
             for slot in range(state.asset_count):
-                target = _open_weight(state, state.assets[slot], at_close)
-                if target.id:
+                target = state.orders[target_id(state.assets[slot], at_close > 0)]
+                if _is_open_weight(state.assets[slot], target):
                     target.amount /= needed
                     target.cause = SCALED
                     note_change(state, target)
 
 
-def _open_weight(state: State, asset: Asset, at_close: int) -> Order:
-    """The symbol's open target for a weight that it may hold, or the blank order."""
-    target = state.orders[asset.book.closing_target_id if at_close else asset.book.target_id]
-    may_hold = target.amount > 0.0 or (target.amount < 0.0 and asset.instrument.may_short)
-    return target if target.status == OPEN and target.sizing == TARGET_WEIGHT and may_hold else state.orders[0]
+def _is_open_weight(asset: Asset, target: Order) -> bool:
+    """Whether it is an open target for a weight that the symbol may hold."""
+    if target.status != OPEN or target.sizing != TARGET_WEIGHT:
+        return False
+    return target.amount > 0.0 or (target.amount < 0.0 and asset.instrument.may_short)
 
 
 def hold_auction(state: State) -> None:

@@ -168,6 +168,10 @@ def forget_history(state: State) -> None:
         position.exits = position.entry_id = position.stop_id = position.take_profit_id = position.forced_id = 0
 
 
+def target_id(asset: Asset, at_close: bool) -> int:
+    return asset.book.closing_target_id if at_close else asset.book.target_id
+
+
 def waiting(state: State, asset: Asset, heap: int) -> int:
     """The id of the first order in one of a symbol's heaps, or 0."""
     return top(state, asset.book.heaps + heap).item

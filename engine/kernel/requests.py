@@ -22,6 +22,7 @@ from engine.kernel.book import (
     refile_trail,
     set_reserved,
     shelve,
+    target_id,
     waiting,
 )
 from engine.kernel.carry import is_delisted
@@ -123,7 +124,7 @@ def submit(state: State, asset: Asset, side: int) -> int:
             state.account.order_count -= 1
             return mistake
     if order.is_market:
-        order.queued = state.orders[_target_id(asset, order.at_close)].status == OPEN
+        order.queued = state.orders[target_id(asset, order.at_close)].status == OPEN
     _place(state, asset, order)
     if state.settings.fills_at_close and order.is_market:
         match_close(state)
@@ -238,10 +239,6 @@ def _reserve(state: State, asset: Asset, order: Order) -> None:
             set_reserved(state, order, cost)
 
 
-def _target_id(asset: Asset, at_close: bool) -> int:
-    return asset.book.closing_target_id if at_close else asset.book.target_id
-
-
 def request_target(state: State, asset: Asset) -> int:
     request = state.request
     by_weight = request.qty == ABSENT
@@ -260,7 +257,7 @@ def target(state: State, asset: Asset, sizing: int, amount: float, at_close: boo
     """Replace the symbol's open target. The new one counts the market orders that are still to fill."""
     account, book = state.account, asset.book
     alone = at_close or not book.market_count
-    old = state.orders[_target_id(asset, at_close)]
+    old = state.orders[target_id(asset, at_close)]
     if old.status == OPEN:
         if alone and old.sizing == sizing and old.amount == amount:
             return old.id

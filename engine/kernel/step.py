@@ -181,15 +181,18 @@ def advance(state: State, now: int) -> bool:
 def follow_plan(state: State, now: int) -> bool:
     plan = state.plan
     while plan.done < plan.count and plan.targets[plan.done].step <= now:
-        wanted, coming = plan.targets[plan.done], plan.targets[min(plan.done + _TARGETS_AHEAD, plan.count - 1)]
-        if coming.step > wanted.step:
+        due, coming = plan.targets[plan.done].step, plan.targets[min(plan.done + _TARGETS_AHEAD, plan.count - 1)]
+        if coming.step > due:
             later = state.assets[coming.slot]
             expect_bar(later.columns, later.bar.row + coming.step - state.account.step)
-        if not ((state.account.step >= wanted.step or advance(state, wanted.step)) and has_room(state)):
+        if not ((state.account.step >= due or advance(state, due)) and has_room(state)):
             return False
-        target(state, state.assets[wanted.slot], plan.sizing, wanted.amount, False)
-        plan.done += 1
-        if state.settings.fills_at_close and (plan.done == plan.count or plan.targets[plan.done].step != wanted.step):
+        last = min(plan.done + state.asset_count, plan.count)  # the room is enough for a target in each symbol
+        while plan.done < last and plan.targets[plan.done].step == due:
+            wanted = plan.targets[plan.done]
+            target(state, state.assets[wanted.slot], plan.sizing, wanted.amount, False)
+            plan.done += 1
+        if state.settings.fills_at_close and (plan.done == plan.count or plan.targets[plan.done].step != due):
             match_close(state)
     return True
 

@@ -234,6 +234,7 @@ def _set_targets(batch: Batch, state: State, weights: Any, bounds: Any) -> None:
             target = plan.targets[plan.count]
             target.step, target.slot, target.amount = state.account.step, slot, weights[slot]
             plan.count += 1
+        prefetch(state.assets, batch.width + slot)  # the next episode's
     call(state, FOLLOW, state.account.step, 0)
 
 
