@@ -88,9 +88,14 @@ def admit(state: State, asset: Asset, order: Order) -> None:
 
 
 def end(state: State, order: Order, status: int, cause: int) -> None:
+    end_inline(state, state.assets[order.slot], order, status, cause)
+
+
+def end_inline(state: State, asset: Asset, order: Order, status: int, cause: int) -> None:
+    """Compiled, this is copied into its caller, where `end` stays a call. That is worth it for a fill."""
     save(state, order)
     account = state.account
-    _leave(state, state.assets[order.slot], order)
+    _leave(state, asset, order)
     if order.reserved:
         set_reserved(state, order, 0.0)
     order.status = status

@@ -7,6 +7,7 @@ from engine.kernel.book import (
     SKIPPED,
     approach,
     end,
+    end_inline,
     level,
     note_change,
     notify,
@@ -102,7 +103,7 @@ def book_fill(
     order.fees += fee
     notify(state, ON_FILL, order)
     if done:
-        end(state, order, FILLED, order.cause)
+        end_inline(state, asset, order, FILLED, order.cause)
     else:
         note_change(state, order)
     follow_fill(state, asset, order, before, price, maker)

@@ -177,6 +177,8 @@ def _step(batch: Batch, number: int, width: int) -> None:
     for slot in range(width):
         batch.holdings[first + slot].position = state.assets[slot].position.qty
         is_forced |= _cancel_orders(state, state.assets[slot])
+        prefetch(batch.assets, episode.next_in_line * width + slot)  # a batch outgrows the nearer caches
+    prefetch(batch.episodes, episode.next_in_line)
     forget_history(state)
     if batch.most_units:
         _track_units(batch, number, batch.holdings[first].position)
@@ -234,7 +236,6 @@ def _set_targets(batch: Batch, state: State, weights: Any, bounds: Any) -> None:
             target = plan.targets[plan.count]
             target.step, target.slot, target.amount = state.account.step, slot, weights[slot]
             plan.count += 1
-        prefetch(state.assets, batch.width + slot)  # the next episode's
     call(state, FOLLOW, state.account.step, 0)
 
 
