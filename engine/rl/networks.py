@@ -1,7 +1,7 @@
 """The torch side of a policy: its network, built in or the user's."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ _LARGE_BATCH = 256
 _PROCESSOR: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # older releases of torch cannot tell
 # torch multiplies matrices with MKL, which leaves AVX-512 unused on AMD's processors. oneDNN is twice as fast there.
 _ONEDNN_IS_FASTER = _PROCESSOR.get("avx512_f") and "AMD" in _PROCESSOR["cpu_name"]
-_LARGE_PRODUCT = 3_000_000  # multiplications; with fewer, the call costs more than it saves
+_LARGE_PRODUCT = 3_000_000  # multiplications in a layer; with fewer, the call costs more than it saves
 
 
 class Shape(NamedTuple):
@@ -35,21 +35,29 @@ class Shape(NamedTuple):
         return self.inputs // (self.bars * self.columns + 1) or 1
 
 
-class OneDnnLayer(torch.autograd.Function):
-    """`relu(values @ weight + bias)`, and its gradients."""
+class OneDnnLayers(torch.autograd.Function):
+    """`values = relu(values @ weight + bias)` for each weight and bias in turn.
+
+    Going back, it overwrites the gradient that it is given, and finds none for the first `values`.
+    """
 
     @staticmethod
-    def forward(context: Any, values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        outputs = _product(values, weight, bias, "relu")
-        context.save_for_backward(values, weight, outputs)
-        return outputs
+    def forward(context: Any, values: Tensor, *parameters: Tensor) -> Tensor:
+        context.weights, between = parameters[::2], [values]
+        for weight, bias in zip(context.weights, parameters[1::2], strict=True):
+            between.append(_product(between[-1], weight, bias, "relu"))
+        context.save_for_backward(*between)
+        return between[-1]
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
-        values, weight, outputs = context.saved_tensors
-        gradient = torch.ops.aten.threshold_backward(gradient, outputs, 0)
-        by_values = _product(gradient, weight.T) if context.needs_input_grad[0] else None
-        return by_values, _product(gradient.T, values).T, gradient.sum(0)
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        between, gradients = context.saved_tensors, list[Tensor]()
+        for layer in reversed(range(len(context.weights))):
+            torch.ops.aten.threshold_backward.grad_input(gradient, between[layer + 1], 0, grad_input=gradient)
+            gradients[:0] = _product(between[layer].T, gradient), gradient.sum(0)
+            if layer:
+                gradient = _product(gradient, context.weights[layer].T)
+        return None, *gradients
 
 
 def _product(left: Tensor, right: Tensor, bias: Tensor | None = None, activation: str = "none") -> Tensor:
@@ -73,10 +81,11 @@ class Mlp(nn.Module):
         *hidden, (last_weight, last_bias) = self._layers
         if mixed := values.dtype is torch.bfloat16:
             hidden = [(weight.bfloat16(), bias.bfloat16()) for weight, bias in hidden]
-        for weight, bias in hidden:
-            if _ONEDNN_IS_FASTER and len(values) * weight.numel() > _LARGE_PRODUCT and values.is_cpu and not mixed:
-                values = OneDnnLayer.apply(values, weight, bias)  # type: ignore[no-untyped-call]
-            else:
+        products = len(values) * sum(weight.numel() for weight, _ in hidden)
+        if _ONEDNN_IS_FASTER and products > _LARGE_PRODUCT * len(hidden) and values.is_cpu and not mixed:
+            values = OneDnnLayers.apply(values, *chain(*hidden))  # type: ignore[no-untyped-call]
+        else:
+            for weight, bias in hidden:
                 values = torch.addmm(bias, values, weight).relu_()
         if mixed:
             values = values.float()

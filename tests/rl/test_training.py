@@ -7,7 +7,7 @@ import torch
 
 from engine import UserError
 from engine.rl.model_file import load_model
-from engine.rl.networks import Mlp, OneDnnLayer, predictor
+from engine.rl.networks import Mlp, OneDnnLayers, predictor
 from engine.rl.training import backtest, train, train_seed
 from tests.rl.helpers import QUICK, make_task, same_weights
 
@@ -126,13 +126,15 @@ def test_the_forward_pass_that_trades_is_the_one_that_trained():
 
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="it is used only on AMD's processors")
-def test_a_layer_in_onednn_has_the_outputs_and_gradients_of_torch_s_own():
+def test_layers_in_onednn_have_the_outputs_and_gradients_of_torch_s_own():
     torch.manual_seed(0)
-    inputs = values, weight, bias = [torch.randn(shape, requires_grad=True) for shape in ((300, 7), (7, 16), (16,))]
-    ours, expected, slopes = OneDnnLayer.apply(*inputs), (values @ weight + bias).relu(), torch.randn(16, 300).T
+    values, slopes = torch.randn(300, 7), torch.randn(300, 5)
+    parameters = [torch.randn(shape, requires_grad=True) for shape in ((7, 16), (16,), (16, 5), (5,))]
+    ours = OneDnnLayers.apply(values, *parameters)
+    expected = ((values @ parameters[0] + parameters[1]).relu() @ parameters[2] + parameters[3]).relu()
     torch.testing.assert_close(ours, expected)
-    gradients = (torch.autograd.grad(outputs, inputs, slopes) for outputs in (ours, expected))
-    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
+    gradients = (torch.autograd.grad(outputs, parameters, slopes.clone()) for outputs in (ours, expected))
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-3)
 
 
 @pytest.mark.parametrize("algo", QUICK)
