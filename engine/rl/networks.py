@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.backends import mkldnn
 
 from engine.errors import UserError
 from engine.rl.code import load_callable
@@ -17,8 +18,9 @@ from engine.rl.policy import NumpyNetwork, Predict, output_count
 
 _LARGE_BATCH = 256
 _PROCESSOR: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # older releases of torch cannot tell
+_HAS_ONEDNN = mkldnn.is_available()  # type: ignore[no-untyped-call]
 # torch multiplies matrices with MKL, which leaves AVX-512 unused on AMD's processors. oneDNN is twice as fast there.
-_ONEDNN_IS_FASTER = _PROCESSOR.get("avx512_f") and "AMD" in _PROCESSOR["cpu_name"]
+_ONEDNN_IS_FASTER = _HAS_ONEDNN and _PROCESSOR.get("avx512_f") and "AMD" in _PROCESSOR.get("cpu_name", "")
 _LARGE_PRODUCT = 3_000_000  # multiplications in a layer; with fewer, the call costs more than it saves
 
 

@@ -1,5 +1,3 @@
-import platform
-
 import msgspec
 import numpy as np
 import pytest
@@ -125,7 +123,7 @@ def test_the_forward_pass_that_trades_is_the_one_that_trained():
     assert network(observations.bfloat16()).detach().numpy() == pytest.approx(expected, abs=0.1)
 
 
-@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="it is used only on AMD's processors")
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this build of torch has no oneDNN")
 def test_layers_in_onednn_have_the_outputs_and_gradients_of_torch_s_own():
     torch.manual_seed(0)
     values, slopes = torch.randn(300, 7), torch.randn(300, 5)
