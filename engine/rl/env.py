@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import msgspec
@@ -216,7 +216,7 @@ class Env:
         self._chosen[...] = actions
         if thetas is not None:
             self._thetas[...] = thetas
-        self.over = self._step(self._address, self._weights, self._bounds, *self._seen)
+        self.over = self._step()
         return self.latest.log_return if self.reward is log_equity else self._own_rewards()
 
     def state(self) -> dict[str, NDArray[Any]]:
@@ -290,7 +290,9 @@ class Env:
             unit_prices=_pointer(self._unit_prices, ctypes.c_double),
         )
         self._address = ctypes.addressof(self._batch)
-        self._step, self._restart = _loops()
+        step, self._restart = _loops(bool(bars.spec.bounds))
+        targets = (self._weights, self._bounds) if bars.spec.bounds else ()
+        self._step = partial(step, self._address, *targets, *self._seen)
         self._chosen = self._weights if bars.spec.bounds else self._choices
 
         episodes, holdings = self._episodes.view(), self._holdings.view() if bars.spec.bounds else self._holdings[:, 0]
@@ -317,12 +319,13 @@ def _pointer(values: NDArray[Any], kind: Any = ctypes.c_int64) -> Any:
 
 
 @cache
-def _loops() -> tuple[Any, Any]:
+def _loops(by_weights: bool) -> tuple[Any, Any]:
     runtime.compiled_kernel()  # which they link to
     batch, table, starts = RecordType(Batch), numba.float64[:, ::1], (numba.boolean[::1], numba.float64[::1])
     seen = (numba.float32[::1], numba.float32[::1])
+    step, targets = (stepping.step_weights, (table, table)) if by_weights else (stepping.step_orders, ())
     key = f"env-{source_digest(stepping, actions)}"
     return (
-        compile_cached(stepping.step_all, (batch, table, table, *seen), key, "the training env").entry_point,
+        compile_cached(step, (batch, *targets, *seen), key, "the training env").entry_point,
         compile_cached(stepping.restart_some, (batch, *starts, *seen), key, "the training env").entry_point,
     )

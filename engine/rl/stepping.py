@@ -102,25 +102,35 @@ class Batch(Record):
     unit_prices: Pointer[float]  # for each episode, the prices of its purchases, oldest first
 
 
-def step_all(batch: Batch, weights: Any, bounds: Any, features: Any, observations: Any) -> int:
-    """Take each running episode's action, and move it one moment on. Returns how many episodes are over."""
+def step_orders(batch: Batch, features: Any, observations: Any) -> int:
+    """Place each running episode's order, and move it one moment on. Returns how many episodes are over."""
     _line_up(batch)
     over = batch.count
     for line in range(LINES):
         number = batch.lines[line]
         while number >= 0:
-            episode, state = batch.episodes[number], batch.states[number]
-            if batch.by_weights:
-                _set_targets(batch, state, weights[number], bounds)
-                _step(batch, number, batch.width)
-            else:
-                if line & _PLACES_ORDER:
-                    _place_order(batch, state, batch.choices[number], batch.thetas[number] * episode.volatility)
-                _step(batch, number, 1)  # as a constant, it spares the loops over symbols
+            episode = batch.episodes[number]
+            if line & _PLACES_ORDER:
+                theta = batch.thetas[number] * episode.volatility
+                _place_order(batch, batch.states[number], batch.choices[number], theta)
+            _step(batch, number, 1, episode.next_in_line)  # a constant width spares the loops over symbols
+            _observe(batch, number, 1, features, observations)
             over -= not (episode.terminated or episode.truncated)
             number = episode.next_in_line
-    for number in range(batch.count):  # apart, since these copies would make the kernel wait for memory
-        _observe(batch, number, features, observations)
+    return over
+
+
+def step_weights(batch: Batch, weights: Any, bounds: Any, features: Any, observations: Any) -> int:
+    """The same for target weights."""
+    over = 0
+    for number in range(batch.count):
+        episode = batch.episodes[number]
+        if not (episode.terminated or episode.truncated):
+            _set_targets(batch, batch.states[number], weights[number], bounds)
+            _step(batch, number, batch.width, number + 1)
+        over += episode.terminated or episode.truncated
+    for number in range(batch.count):  # apart, since so many copies would make the kernel wait for memory
+        _observe(batch, number, batch.width, features, observations)
     return over
 
 
@@ -143,7 +153,7 @@ def restart_some(batch: Batch, chosen: Any, draws: Any, features: Any, observati
                 clear(batch.holdings[number * batch.width + slot])
             turn_to(state, batch.moments[episode.now].step)  # not through the steps before, on which cash may earn
             _move(batch, state, episode)
-            _observe(batch, number, features, observations)
+            _observe(batch, number, batch.width, features, observations)
     return count
 
 
@@ -153,15 +163,16 @@ def _line_up(batch: Batch) -> None:
     for line in range(LINES):
         batch.lines[line] = -1
     for number in range(batch.count - 1, -1, -1):
-        episode, position = batch.episodes[number], batch.holdings[number * batch.width].position
+        episode, position = batch.episodes[number], batch.holdings[number].position
         if not (episode.terminated or episode.truncated):
             places_order = is_allowed(batch.choices[number], position, batch.most_units > 0)
-            line = 0 if batch.by_weights else _PLACES_ORDER * places_order + (position > 0)
+            line = _PLACES_ORDER * places_order + (position > 0)
             episode.next_in_line, batch.lines[line] = batch.lines[line], number
 
 
 @helper
-def _step(batch: Batch, number: int, width: int) -> None:
+def _step(batch: Batch, number: int, width: int, following: int) -> None:
+    """The episode `following` is fetched meanwhile, since a batch outgrows the processor's nearest cache."""
     episode, state, first = batch.episodes[number], batch.states[number], number * width
     for slot in range(width):
         holding, position = batch.holdings[first + slot], state.assets[slot].position
@@ -177,8 +188,8 @@ def _step(batch: Batch, number: int, width: int) -> None:
     for slot in range(width):
         batch.holdings[first + slot].position = state.assets[slot].position.qty
         is_forced |= _cancel_orders(state, state.assets[slot])
-        prefetch(batch.assets, episode.next_in_line * width + slot)  # a batch outgrows the nearer caches
-    prefetch(batch.episodes, episode.next_in_line)
+        prefetch(batch.assets, following * width + slot)
+    prefetch(batch.episodes, following)
     forget_history(state)
     if batch.most_units:
         _track_units(batch, number, batch.holdings[first].position)
@@ -286,11 +297,11 @@ def _track_units(batch: Batch, number: int, position: float) -> None:
 
 
 @helper
-def _observe(batch: Batch, number: int, features: Any, observations: Any) -> None:
+def _observe(batch: Batch, number: int, width: int, features: Any, observations: Any) -> None:
     """As `Agent` does in a backtest. `observations` are flat."""
     episode, state, window = batch.episodes[number], batch.states[number], batch.obs_length * batch.columns
-    for slot in range(batch.width):
-        asset, first = state.assets[slot], (number * batch.width + slot) * (window + batch.observes_position)
+    for slot in range(width):
+        asset, first = state.assets[slot], (number * width + slot) * (window + batch.observes_position)
         if not batch.by_weights or _is_ready(batch, state, asset):
             last = (batch.markets[episode.market].first_rows[slot] + asset.bar.row + 1) * batch.columns
             copy_items(observations, first, features, last - window, window)
