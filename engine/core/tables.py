@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.kernel.book import FIRST_BOOK_HEAP, HEAPS_PER_BOOK
+from engine.kernel.book import heaps_before
 from engine.kernel.records import CACHE_LINE, dtype_of
 from engine.kernel.state import ABSENT, CANCELLED, NEVER, Asset, Entry, Move, Node, Notice, Order, Request, State
 from engine.kernel.step import room_needed
@@ -25,7 +25,7 @@ class Tables:
         self._state = zeros(1, STATE)
         self.assets = zeros(len(symbols), ASSET)
         self.assets["slot"] = np.arange(len(symbols))
-        self.assets["book"]["heaps"] = FIRST_BOOK_HEAP + HEAPS_PER_BOOK * self.assets["slot"]
+        self.assets["book"]["heaps"] = [heaps_before(slot) for slot in range(len(symbols))]
         self.assets["book"]["period_step"] = self.assets["bar"]["step"] = NEVER
         self.assets["position"]["volume_step"] = self.assets["position"]["stalled_step"] = NEVER
         self.assets["columns"]["delisting_step"] = NEVER
@@ -33,7 +33,7 @@ class Tables:
         self.orders = zeros(1, ORDER)
         self.orders["status"] = CANCELLED
         self.entries, self.moves, self.notices = zeros(0, ENTRY), zeros(0, MOVE), zeros(0, NOTICE)
-        self.nodes = zeros(FIRST_BOOK_HEAP + HEAPS_PER_BOOK * len(symbols), NODE)
+        self.nodes = zeros(heaps_before(len(symbols)), NODE)
         self.nodes["key"][0] = np.inf
         self.groups = np.zeros(16, np.int32)
         self._attach()

@@ -52,6 +52,11 @@ IN_GAP: Final = 11  # keyed by how far along the gap each order is
 FIRST_BOOK_HEAP: Final = 12
 
 
+def heaps_before(slot: int) -> int:
+    """The account's and the earlier symbols'. Their header nodes come first in the table."""
+    return FIRST_BOOK_HEAP + HEAPS_PER_BOOK * slot
+
+
 def new_order(state: State, asset: Asset, side: int, sizing: int, amount: float) -> Order:
     """The next row of the table. Fill it in, then `admit` it."""
     account = state.account
@@ -166,7 +171,7 @@ def forget_history(state: State) -> None:
     """Start the tables afresh, for a driver that keeps no ledger. No order may be open."""
     account = state.account
     account.order_count = account.entry_count = account.move_count = 0
-    state.free_node, state.node_count = 0, FIRST_BOOK_HEAP + HEAPS_PER_BOOK * state.asset_count
+    state.free_node, state.node_count = 0, heaps_before(state.asset_count)
     for slot in range(state.asset_count):
         book, position = state.assets[slot].book, state.assets[slot].position
         book.newest = book.target_id = book.closing_target_id = 0

@@ -135,11 +135,15 @@ class TrainingBars:
         self.features, self.moments = np.concatenate(tables).reshape(-1), np.concatenate(moments)
         self.lengths = np.array([len(own) - 1 for own in moments])  # the steps that each market has to offer
 
+    def places(self, length: int) -> NDArray[np.int64]:
+        """How many each market has at which an episode of this length can start, since one may hang over its start."""
+        places: NDArray[np.int64] = self.lengths + max(length - 1, 0)
+        return places
+
     def stretches(self, length: int) -> NDArray[np.int64]:
         """The places at which episodes of this length must start, to cover every step once."""
         length = min(length, int(self.lengths.max()))
-        sizes = self.lengths + length - 1
-        ends = np.cumsum(sizes)
+        ends = np.cumsum(self.places(length))
         return np.concatenate([np.arange(end - own, end, length) for end, own in zip(ends, self.lengths, strict=True)])
 
 
@@ -184,7 +188,7 @@ class Env:
         self.bars, self.count, self.random, self.reward = bars, count, random, reward
         self.group, self._end_on_sale = group, end_on_sale
         self._length = min(max_episode_steps, int(bars.lengths.max()))
-        self._places = bars.lengths + max(self._length - 1, 0)  # at which an episode can start, in each market
+        self._places = bars.places(self._length)
         self._all = np.ones(count, np.bool_)
         self._bounds = np.array(bars.spec.bounds, np.float64).reshape(-1, 2)
         self._choices, self._thetas = np.zeros(count, np.int64), np.zeros(count)

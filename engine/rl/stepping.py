@@ -192,7 +192,7 @@ def _step(batch: Batch, number: int, width: int, following: int) -> None:
     prefetch(batch.episodes, following)
     forget_history(state)
     if batch.most_units:
-        _track_units(batch, number, batch.holdings[first].position)
+        _track_units(batch, number)
     sold_out = batch.end_on_sale and batch.holdings[first].qty < 0 and not batch.holdings[first].position
     episode.terminated = sold_out or is_forced or state.account.wiped_out_step != NEVER
     episode.truncated = episode.now == episode.last and not episode.terminated
@@ -283,14 +283,14 @@ def _read_fills(batch: Batch, state: State, episode: Episode, first_holding: int
 
 
 @helper
-def _track_units(batch: Batch, number: int, position: float) -> None:
+def _track_units(batch: Batch, number: int) -> None:
     """Units are sold oldest first, where the kernel keeps only their average price."""
     episode, holding, first = batch.episodes[number], batch.holdings[number], number * batch.most_units
     holding.entry_price = batch.unit_prices[first + episode.sold] if episode.bought else 0.0
     if holding.qty > 0:
         batch.unit_prices[first + episode.bought] = holding.price
         episode.bought += 1
-    elif not position:
+    elif not holding.position:
         episode.bought = episode.sold = 0
     elif holding.qty and episode.sold + 1 < episode.bought:
         episode.sold += 1
